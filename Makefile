@@ -1,0 +1,43 @@
+PYTHON ?= python3
+DEV := .venv/bin
+PEERS := .venv-peers/bin
+# The peers' environment has this checkout on its path, not installed.
+WITH_S3 := PYTHONPATH=$(CURDIR) PATH=$(CURDIR)/.tools/bin:$$PATH
+
+.PHONY: demo test lint test-peers bench bench-quick
+
+demo: .venv/ready
+	$(DEV)/python docs/demo.py
+
+test: .venv/ready
+	$(DEV)/python -m pytest -q -n 2 --dist loadfile
+
+lint: .venv/ready
+	$(DEV)/ruff check .
+	$(DEV)/ruff format --check .
+	$(DEV)/mypy
+	$(DEV)/lint-imports --no-cache
+
+test-peers: .venv-peers/ready .tools/bin/weed
+	$(WITH_S3) $(PEERS)/python -m pytest -q tests/peers
+
+bench: .venv-peers/ready .tools/bin/weed
+	$(WITH_S3) $(PEERS)/python -m benchmarks $(ARGS)
+
+bench-quick:
+	$(MAKE) bench ARGS="--quick $(ARGS)"
+
+.venv/ready: requirements/dev.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(DEV)/pip install -q -r requirements/dev.txt
+	$(DEV)/pip install -q --no-deps -e .
+	touch $@
+
+.venv-peers/ready: requirements/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	$(PEERS)/pip install -q -r requirements/peers.txt
+	touch $@
+
+# A real S3 server, which the benchmark and the peer tests start on loopback.
+.tools/bin/weed:
+	micromamba create -q -y -p $(CURDIR)/.tools -c conda-forge seaweedfs

@@ -1,0 +1,90 @@
+"""Servers on loopback, and the settings that keep every client there."""
+
+import asyncio
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+
+LOOPBACK_ONLY = {
+    "AWS_ACCESS_KEY_ID": "dummy-key",
+    "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+    "MASTER_ADDR": "127.0.0.1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "LITDATA_DISABLE_VERSION_CHECK": "1",
+}
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(command: list[str], port: int, **options):
+    """Run a server until the block ends, and give its URL once it accepts connections."""
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    try:
+        deadline = time.monotonic() + 90
+        while True:
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
+                break
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"{command[0]} did not start")
+            time.sleep(0.1)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def seaweed(folder: str, bucket: str):
+    """A real S3 server with one empty bucket."""
+    ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
+    command = [shutil.which("weed") or "weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"]
+    command += ["-volume.max=100", "-master.volumeSizeLimitMB=1024", "-master.telemetry=false", "-s3.port.iceberg=0"]
+    for name, port in ports.items():
+        command += [f"-{name}.port={port}", f"-{name}.port.grpc={free_port()}"]
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("AWS_")}
+    with serving(command, ports["s3"], cwd=folder, env=environment) as url:
+        urllib.request.urlopen(urllib.request.Request(f"{url}/{bucket}", method="PUT")).close()
+        yield url
+
+
+@contextmanager
+def delayed(url: str, seconds: float):
+    """A proxy that holds back each request."""
+    port = free_port()
+    with serving([sys.executable, __file__, str(port), url.rpartition(":")[2], str(seconds)], port) as proxy:
+        yield proxy
+
+
+async def _proxy(port: int, target: int, seconds: float) -> None:
+    async def carry(reader, writer, delay):
+        with suppress(OSError):
+            while data := await reader.read(1 << 22):
+                if delay and data.startswith((b"GET ", b"HEAD ")):
+                    await asyncio.sleep(delay)
+                writer.write(data)
+                await writer.drain()
+        writer.close()
+
+    async def connect(reader, writer):
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", target, limit=1 << 22)
+        await asyncio.gather(carry(reader, far_writer, seconds), carry(far_reader, writer, 0))
+
+    await (await asyncio.start_server(connect, "127.0.0.1", port)).serve_forever()
+
+
+if __name__ == "__main__":
+    asyncio.run(_proxy(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])))

@@ -1,0 +1,84 @@
+"""Write and stream training data in the MDS shard format."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from mdsformat.encodings.base import Encoding
+from mdsformat.encodings.registry import register_encoding
+from mdsformat.errors import (
+    CacheError,
+    ConfigError,
+    CorruptDataError,
+    EncodeError,
+    ExistsError,
+    ForbiddenError,
+    MDSError,
+    MissingExtraError,
+    NotFoundError,
+    SampleIndexError,
+    StateError,
+    StorageError,
+    UnknownEncodingError,
+    UnknownLengthError,
+    UnsafeDataError,
+)
+from mdsformat.reading.random_access import LocalDataset, RandomAccessDataset
+from mdsformat.reading.sample import Sample
+from mdsformat.reading.stream import Stream
+from mdsformat.writing.merge import merge_index, rebuild_index
+from mdsformat.writing.verify import Verification, verify
+from mdsformat.writing.writer import MDSWriter
+
+if TYPE_CHECKING:
+    from mdsformat.pytorch.collation import collate
+    from mdsformat.pytorch.dataset import StreamingDataset
+    from mdsformat.pytorch.loader import StreamingDataLoader
+
+# These load torch, so they are imported when they are first used.
+_LAZY = {
+    "collate": "pytorch.collation",
+    "StreamingDataset": "pytorch.dataset",
+    "StreamingDataLoader": "pytorch.loader",
+}
+
+__all__ = [
+    "CacheError",
+    "ConfigError",
+    "CorruptDataError",
+    "EncodeError",
+    "Encoding",
+    "ExistsError",
+    "ForbiddenError",
+    "LocalDataset",
+    "MDSError",
+    "MDSWriter",
+    "MissingExtraError",
+    "NotFoundError",
+    "RandomAccessDataset",
+    "Sample",
+    "SampleIndexError",
+    "StateError",
+    "StorageError",
+    "Stream",
+    "StreamingDataLoader",
+    "StreamingDataset",
+    "UnknownEncodingError",
+    "UnknownLengthError",
+    "UnsafeDataError",
+    "Verification",
+    "collate",
+    "merge_index",
+    "rebuild_index",
+    "register_encoding",
+    "verify",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'mdsformat' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"mdsformat.{_LAZY[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

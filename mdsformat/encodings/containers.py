@@ -1,0 +1,107 @@
+"""Lists and optional values of any other encoding."""
+
+import struct
+from collections.abc import Sequence
+from itertools import accumulate, chain, pairwise
+from typing import Any
+
+import numpy as np
+
+from mdsformat.encodings.base import Encoding, Packed, refuse
+
+_LIST_HEAD = struct.Struct("<II")
+
+
+def join_items(items: list[bytes]) -> bytes:
+    """u32 count, u32 length of each item, then the items."""
+    return b"".join([struct.pack(f"<{len(items) + 1}I", len(items), *map(len, items)), *items])
+
+
+def split_items(data: bytes, at: int = 0) -> list[bytes]:
+    """Undo `join_items`, which starts at `at`."""
+    count = int.from_bytes(data[at : at + 4], "little")
+    start = at + 4 + 4 * count
+    if start > len(data):
+        raise ValueError(f"{len(data)} bytes cannot hold a list of {count} items")
+    ends = list(accumulate(struct.unpack_from(f"<{count}I", data, at + 4), initial=start))
+    if ends[-1] != len(data):
+        raise ValueError(f"the list's items end at byte {ends[-1]} of {len(data)}")
+    return [data[a:b] for a, b in pairwise(ends)]
+
+
+def checked_bytes(encoding: Encoding, value: Any) -> bytes:
+    """Encode with an encoding that a user wrote, and hold it to the contract."""
+    data = encoding.encode(value)
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise TypeError(f"the encoding returned {type(data).__name__}, not bytes")
+    data = bytes(data)
+    if encoding.size is not None and len(data) != encoding.size:
+        raise ValueError(f"the encoding declares {encoding.size} bytes and returned {len(data)}")
+    return data
+
+
+def is_builtin(encoding: Encoding) -> bool:
+    return type(encoding).__module__.startswith(f"{__package__}.") and not hasattr(encoding, "user_defined")
+
+
+def encoder_of(encoding: Encoding) -> Any:
+    """Return the fastest function that encodes a value safely."""
+    return encoding.encode if is_builtin(encoding) else lambda value: checked_bytes(encoding, value)
+
+
+class List(Encoding):
+    """u32 zero, u32 count, u32 length of each item unless the items have a fixed size, then the items."""
+
+    def __init__(self, item: Encoding) -> None:
+        self.item, self.unsafe, self._encode_item = item, item.unsafe, encoder_of(item)
+
+    def encode(self, value: Any) -> bytes:
+        if not isinstance(value, list | tuple) and not (isinstance(value, np.ndarray) and value.ndim):
+            raise refuse(value, "a list")
+        items = list(map(self._encode_item, value))
+        if self.item.size is None:
+            return b"\0\0\0\0" + join_items(items)
+        return b"".join([_LIST_HEAD.pack(0, len(items)), *items])
+
+    def _count(self, data: bytes, size: int) -> int:
+        count: int = _LIST_HEAD.unpack_from(data)[1]
+        if _LIST_HEAD.size + count * size != len(data):
+            raise ValueError(f"{len(data)} bytes are not a list of {count} items of {size} bytes")
+        return count
+
+    def _split(self, data: bytes) -> list[bytes]:
+        size = self.item.size
+        if size is None:
+            return split_items(data, 4)
+        return [data[at : at + size] for at in range(8, 8 + self._count(data, size) * size, size)]
+
+    def decode(self, data: bytes) -> list[Any]:
+        return self.decode_many([data])[0]
+
+    def decode_many(self, items: Sequence[bytes]) -> list[list[Any]]:
+        if isinstance(self.item, Packed):
+            counts = [self._count(data, self.item.item.itemsize) for data in items]
+            values = self.item.unstack(np.frombuffer(b"".join([data[8:] for data in items]), self.item.item))
+        else:
+            lists = list(map(self._split, items))
+            counts = list(map(len, lists))
+            values = self.item.decode_many(list(chain.from_iterable(lists)))
+        return [values[a:b] for a, b in pairwise(accumulate(counts, initial=0))]
+
+
+class Optional(Encoding):
+    """No bytes for None; else the byte 1, then the value."""
+
+    def __init__(self, item: Encoding) -> None:
+        self.item, self.unsafe, self._encode_item = item, item.unsafe, encoder_of(item)
+
+    def encode(self, value: Any) -> bytes:
+        data: bytes = b"" if value is None else b"\1" + self._encode_item(value)
+        return data
+
+    def decode(self, data: bytes) -> Any:
+        if not data:
+            return None
+        if data[0] != 1 or self.item.size not in (None, len(data) - 1):
+            raise ValueError("not an optional value")
+        return self.item.decode(data[1:])

@@ -1,0 +1,1 @@
+"""The bytes of an MDS dataset: schema, samples, shards, index, compression and hashes."""

@@ -1,0 +1,117 @@
+"""Shard compression. Decompression stops at the size that the index declares."""
+
+import bz2
+import gzip
+import io
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import zstandard
+
+from mdsformat.encodings.base import Buffer
+from mdsformat.errors import ConfigError, CorruptDataError, MDSError, require
+
+# Small enough to stay in the processor's cache between decompressing, hashing and writing.
+_PIECE = 1 << 20
+
+
+def _read_pieces(stream: Any) -> Iterator[bytes]:
+    with stream:
+        while piece := stream.read(_PIECE):
+            yield piece
+
+
+def _zstd(pieces: Sequence[Buffer], level: int) -> bytes:
+    stream = zstandard.ZstdCompressor(level).compressobj(size=sum(map(len, pieces)))
+    return b"".join([*map(stream.compress, pieces), stream.flush()])  # type: ignore[arg-type]
+
+
+def _unzstd(data: Buffer, limit: int) -> Iterator[bytes]:
+    return _read_pieces(zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True))  # type: ignore[arg-type]
+
+
+def _unbrotli(data: Buffer, limit: int) -> Iterator[bytes]:
+    stream = require("brotli", "codecs").Decompressor()
+    piece = stream.process(bytes(data), output_buffer_limit=_PIECE)
+    while piece:
+        yield piece
+        piece = b"" if stream.is_finished() else stream.process(b"", output_buffer_limit=_PIECE)
+
+
+def _unsnappy(data: Buffer, limit: int) -> Iterator[bytes]:
+    snappy = require("cramjam", "codecs").snappy
+    # No snappy block expands by more than this, whatever its header claims.
+    if snappy.decompress_raw_len(data) > min(limit, 32 * len(data)):
+        raise ValueError(f"inflates past its declared size of {limit} bytes")
+    yield bytes(snappy.decompress_raw(data))
+
+
+@dataclass(frozen=True)
+class _Codec:
+    compress: Callable[[Sequence[Buffer], int], bytes]
+    decompress: Callable[[Buffer, int], Iterator[bytes]]
+    levels: range = range(0)
+    default_level: int = 0
+
+
+_CODECS = {
+    "zstd": _Codec(_zstd, _unzstd, range(1, 23), 3),
+    "gz": _Codec(
+        lambda pieces, level: zlib.compress(b"".join(pieces), level, wbits=31),
+        lambda data, _: _read_pieces(gzip.open(io.BytesIO(data))),
+        range(10),
+        9,
+    ),
+    "bz2": _Codec(
+        lambda pieces, level: bz2.compress(b"".join(pieces), level),
+        lambda data, _: _read_pieces(bz2.open(io.BytesIO(data))),
+        range(1, 10),
+        9,
+    ),
+    "br": _Codec(
+        lambda pieces, level: require("brotli", "codecs").compress(b"".join(pieces), quality=level),
+        _unbrotli,
+        range(12),
+        11,
+    ),
+    "snappy": _Codec(
+        lambda pieces, _: bytes(require("cramjam", "codecs").snappy.compress_raw(b"".join(pieces))), _unsnappy
+    ),
+}
+EXTENSIONS = tuple(_CODECS)
+
+
+def _parse(name: str) -> tuple[_Codec, int]:
+    family, colon, level = name.partition(":")
+    codec = _CODECS.get(family)
+    if codec is None or (colon and level not in map(str, codec.levels)):
+        choices = (f"{n} (levels {c.levels[0]}-{c.levels[-1]})" if c.levels else n for n, c in _CODECS.items())
+        raise ConfigError(f"unknown compression {name!r}; use {', '.join(choices)}, as in 'zstd' or 'zstd:7'")
+    return codec, int(level) if colon else codec.default_level
+
+
+def extension(name: str) -> str:
+    _parse(name)
+    return name.partition(":")[0]
+
+
+def compress(name: str, pieces: Sequence[Buffer]) -> bytes:
+    codec, level = _parse(name)
+    return codec.compress(pieces, level)
+
+
+def decompress(name: str, data: Buffer, limit: int, where: str) -> Iterator[bytes]:
+    """Yield the decompressed data in pieces, and fail as soon as it passes `limit` bytes."""
+    size = 0
+    try:
+        for piece in _parse(name)[0].decompress(data, limit):
+            size += len(piece)
+            if size > limit:
+                raise ValueError(f"inflates past its declared size of {limit} bytes")
+            yield piece
+    except MDSError:
+        raise
+    except Exception as error:  # every codec has errors of its own
+        raise CorruptDataError(f"{where}: bad {name} data: {error}") from error

@@ -1,0 +1,175 @@
+"""Bytes to samples, a column at a time."""
+
+import struct
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mdsformat.encodings.base import Encoding, Packed
+from mdsformat.encodings.containers import is_builtin
+from mdsformat.encodings.registry import get_encoding
+from mdsformat.errors import ConfigError, CorruptDataError, MissingExtraError, UnsafeDataError
+from mdsformat.format.index import ShardConfig
+
+# Above this size an array is copied straight out of its shard, not through a block shared with its neighbours.
+_LARGE_ITEM = 512
+
+
+class Source(NamedTuple):
+    """Memory that holds samples. Slicing `data` copies out bytes; slicing `view` copies nothing."""
+
+    data: Any
+    view: memoryview
+
+
+class Block(NamedTuple):
+    """Where a run of samples lies: for each one, its source's `data` and `view`, its start and its end."""
+
+    data: Sequence[Any]
+    views: Sequence[memoryview]
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+
+    def cut(self, starts: NDArray[np.int64], ends: NDArray[np.int64], views: bool = False) -> list[Any]:
+        return [s[a:b] for s, a, b in zip(self.views if views else self.data, starts.tolist(), ends.tolist())]
+
+    def part(self, start: int, stop: int) -> "Block":
+        return Block(self.data[start:stop], self.views[start:stop], self.starts[start:stop], self.ends[start:stop])
+
+
+class _Column(NamedTuple):
+    name: str
+    encoding: Encoding
+    # The field starts `fixed_before` bytes, plus the lengths of `varying_before` fields, into the sample.
+    fixed_before: int
+    varying_before: int
+    size: int | None
+
+
+@dataclass
+class _Run:
+    """Adjacent small fixed-size columns, which are cut out of each sample together."""
+
+    columns: list[_Column]
+
+    def read(self, block: Block, starts: NDArray[np.int64]) -> Iterator[tuple[_Column, NDArray[Any]]]:
+        first, last = self.columns[0], self.columns[-1]
+        width = last.fixed_before + (last.size or 0) - first.fixed_before
+        data = b"".join(block.cut(starts, starts + width))
+        for column in self.columns:
+            assert isinstance(column.encoding, Packed)
+            at = column.fixed_before - first.fixed_before
+            yield column, np.ndarray(len(starts), column.encoding.item, data, at, (width,))
+
+
+class SampleDecoder:
+    """Decodes the chosen columns of samples that share one layout. Damage surfaces as any kind of exception."""
+
+    def __init__(self, config: ShardConfig, wanted: Collection[str] | None, allow_unsafe: bool, where: str) -> None:
+        self._varying = config.column_sizes.count(None)
+        self._lengths = struct.Struct(f"<{self._varying}I")
+        self._columns: list[_Column] = []
+        fixed, varying = self._lengths.size, 0
+        for name, encoding, size in zip(config.column_names, config.column_encodings, config.column_sizes):
+            if wanted is None or name in wanted:
+                resolved = _resolve(encoding, size, allow_unsafe, f"{where}: column {name!r}")
+                self._columns.append(_Column(name, resolved, fixed, varying, size))
+            fixed, varying = fixed + (size or 0), varying + (size is None)
+        self._fixed = fixed
+        self.names = tuple(column.name for column in self._columns)
+        self.encodings = {column.name: column.encoding for column in self._columns}
+        self._steps = [(c.name, c.encoding.decode, c.fixed_before, c.varying_before, c.size) for c in self._columns]
+        self._groups = _group(self._columns)
+
+    def decode_one(self, data: Any, start: int, end: int, sample: dict[str, Any]) -> None:
+        """Fill `sample` from `data[start:end]`."""
+        lengths = self._lengths.unpack_from(data, start)
+        if self._fixed + sum(lengths) != end - start:
+            raise ValueError("its fields do not add up to its length")
+        for name, decode, fixed_before, varying_before, size in self._steps:
+            at = start + fixed_before + sum(lengths[:varying_before]) if varying_before else start + fixed_before
+            sample[name] = decode(data[at : at + (lengths[varying_before] if size is None else size)])
+
+    def explain(self, data: Any, start: int, end: int, where: str) -> None:
+        """Decode one sample, and if that fails raise an error that says where and in which column."""
+        done: dict[str, Any] = {}
+        laid_out = False
+        try:
+            laid_out = self._fixed + sum(self._lengths.unpack_from(data, start)) == end - start
+            self.decode_one(data, start, end, done)
+        except MissingExtraError:
+            raise
+        except Exception as error:
+            column = f", column {self.names[len(done)]!r}" if laid_out else ""
+            raise CorruptDataError(
+                f"{where}{column}: cannot be decoded: {str(error) or type(error).__name__}"
+            ) from error
+
+    def decode(self, block: Block, stack: bool = False) -> dict[str, Any]:
+        """Return a list for each column or, with `stack`, one array where the values are alike."""
+        before = self._lengths_before(block)
+        values: dict[str, Any] = {}
+        for group in self._groups:
+            column = group.columns[0] if isinstance(group, _Run) else group
+            starts = block.starts + (before[column.varying_before] + column.fixed_before)
+            if isinstance(group, _Run):
+                for column, items in group.read(block, starts):
+                    values[column.name] = items.copy() if stack else column.encoding.unstack(items)  # type: ignore[attr-defined]
+                continue
+            at = column.varying_before
+            size = before[at + 1] - before[at] if column.size is None else column.size
+            fields = block.cut(starts, starts + size, column.encoding.takes_views)
+            stacked = column.encoding.decode_stacked(fields) if stack else None
+            values[column.name] = column.encoding.decode_many(fields) if stacked is None else stacked
+            if len(values[column.name]) != len(fields):
+                raise ValueError(f"the encoding of {column.name!r} did not return one value for each sample")
+        return values
+
+    def _lengths_before(self, block: Block) -> NDArray[np.int64]:
+        """Row k holds, for each sample, the total length of its first k variable-size fields."""
+        before = np.zeros((self._varying + 1, len(block.starts)), np.int64)
+        if self._varying:
+            heads = b"".join(block.cut(block.starts, block.starts + self._lengths.size))
+            np.cumsum(np.frombuffer(heads, "<u4").reshape(-1, self._varying).T, axis=0, out=before[1:])
+        if (before[-1] + self._fixed != block.ends - block.starts).any():
+            raise ValueError("its fields do not add up to its length")
+        return before
+
+
+def _group(columns: list[_Column]) -> list[_Column | _Run]:
+    groups: list[_Column | _Run] = []
+    for column in columns:
+        encoding = column.encoding
+        if not (isinstance(encoding, Packed) and is_builtin(encoding) and encoding.item.itemsize <= _LARGE_ITEM):
+            groups.append(column)
+        elif groups and isinstance(run := groups[-1], _Run) and _is_near(run.columns[-1], column):
+            run.columns.append(column)
+        else:
+            groups.append(_Run([column]))
+    return groups
+
+
+def _is_near(left: _Column, right: _Column) -> bool:
+    return left.varying_before == right.varying_before and right.fixed_before - left.fixed_before <= _LARGE_ITEM
+
+
+def _resolve(name: str, size: int | None, allow_unsafe: bool, where: str) -> Encoding:
+    try:
+        encoding = get_encoding(name)
+    except ConfigError as error:
+        raise type(error)(f"{where}: {error}; or leave the column out with columns=") from None
+    if encoding.unsafe and not allow_unsafe:
+        raise UnsafeDataError(
+            f"{where} is {name}, and reading it can run any code; pass allow_unsafe_types=True if you trust the "
+            "data, or leave the column out with columns="
+        )
+    if encoding.size not in (None, size) and (is_builtin(encoding) or size is not None):
+        raise ConfigError(
+            f"{where}: {name} values have {encoding.size} bytes and these have {size or 'a varying number'}, so the "
+            f"writer redefined the name; do the same with register_encoding({name!r}, ..., replace=True), or leave "
+            "the column out with columns="
+        )
+    return encoding

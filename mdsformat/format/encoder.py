@@ -1,0 +1,64 @@
+"""Samples to bytes."""
+
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+from mdsformat.encodings.containers import encoder_of
+from mdsformat.encodings.registry import get_encoding, stored_name
+from mdsformat.errors import ConfigError, EncodeError, MissingExtraError
+
+
+class SampleEncoder:
+    """The columns of a dataset that is being written, in the order that they are stored."""
+
+    def __init__(self, columns: Mapping[str, str]) -> None:
+        if not isinstance(columns, Mapping) or not columns:
+            raise ConfigError("columns must map at least one name to an encoding, as in {'text': 'str'}")
+        for name, encoding in columns.items():
+            if not isinstance(name, str) or not isinstance(encoding, str):
+                raise ConfigError(f"column {name!r}: its name and its encoding {encoding!r} must both be strings")
+        self.names = tuple(sorted(columns))
+        self.declared = tuple(columns[name] for name in self.names)
+        self.stored = tuple(map(stored_name, self.declared))
+        self.encodings = []
+        for name in self.names:
+            try:
+                self.encodings.append(get_encoding(columns[name]))
+            except ConfigError as error:
+                raise type(error)(f"column {name!r}: {error}") from None
+        self.sizes = tuple(encoding.size for encoding in self.encodings)
+        self.encoders = list(map(encoder_of, self.encodings))
+        self._steps = [
+            (name, encode, size is None) for name, encode, size in zip(self.names, self.encoders, self.sizes)
+        ]
+        self._pack_lengths = struct.Struct(f"<{self.sizes.count(None)}I").pack
+
+    def encode(self, sample: Mapping[str, Any], number: int) -> bytes:
+        """Return the sample as a shard stores it. `number` is for errors."""
+        fields, lengths = [b""], []
+        try:
+            for name, encode, varies in self._steps:
+                field = encode(sample[name])
+                fields.append(field)
+                if varies:
+                    lengths.append(len(field))
+        except Exception as error:
+            raise self._explain(sample, len(fields) - 1, number, error) from error
+        try:
+            fields[0] = self._pack_lengths(*lengths)
+        except struct.error:
+            raise EncodeError(f"sample {number}: a value of {max(lengths)} bytes cannot fit a shard of 4 GiB") from None
+        return b"".join(fields)
+
+    def _explain(self, sample: Any, column: int, number: int, error: Exception) -> Exception:
+        if not hasattr(sample, "keys"):
+            return EncodeError(f"sample {number}: expected a dict of columns, got {type(sample).__name__}")
+        if self.names[column] not in sample:
+            error = ValueError(f"the sample has no such key; it has {sorted(map(str, sample.keys()))}")
+        return self.refusal(column, number, error)
+
+    def refusal(self, column: int, number: int, error: Exception) -> Exception:
+        """Say in which column and sample an encoding's error arose."""
+        kind = MissingExtraError if isinstance(error, MissingExtraError) else EncodeError
+        return kind(f"column {self.names[column]!r} ({self.declared[column]}), sample {number}: {error}")

@@ -1,0 +1,57 @@
+"""Which stream each position of an epoch draws from."""
+
+import numpy as np
+
+from mdsformat.order.arithmetic import Ints, Keys, even_part, mix
+
+
+def interleave(position: Ints, counts: Ints, key: Keys) -> tuple[Ints, Ints]:
+    """Merge sequences of `counts` items evenly; return each position's sequence, and its number in that sequence.
+
+    The sequences are halved again and again. At each split the positions are cut into one stretch for each item of
+    the smaller half, and that item takes a random place in its stretch. So every prefix holds each sequence's share,
+    no pattern repeats, and every sequence keeps its own order.
+    """
+    present = np.flatnonzero(counts)
+    before = np.concatenate([[0], np.cumsum(counts[present])])
+    low, high = np.zeros_like(position), np.full_like(position, len(present))
+    for level in range(max(len(present) - 1, 0).bit_length()):
+        middle = (low + high + 1) >> 1
+        left, right = before[middle] - before[low], before[high] - before[middle]
+        fewer = np.minimum(left, right)
+        stretch, start, size = even_part(position, left + right, np.maximum(fewer, 1))
+        place = start + (mix(key, (stretch * len(present) + low) * 64 + level) >> 1).view(np.int64) % size
+        splits = fewer > 0
+        is_fewer = (position == place) & splits
+        position = np.where(is_fewer, stretch, position - stretch - ((position > place) & splits))
+        goes_left = is_fewer == (left <= right)
+        low, high = np.where(goes_left, low, middle), np.where(goes_left, middle, high)
+    return present[low], position
+
+
+def interleave_rows(position: Ints, counts: Ints, width: int, key: Keys) -> tuple[Ints, Ints]:
+    """As `interleave`, but `width` items at a time. What does not fill a row is merged at the end."""
+    if width == 1:
+        return interleave(position, counts, key)
+    rows = counts // width
+    in_rows = position < rows.sum() * width
+    stream, number = np.empty_like(position), np.empty_like(position)
+    row, column = np.divmod(position[in_rows], width)
+    stream[in_rows], row = interleave(row, rows, key)
+    number[in_rows] = row * width + column
+    stream[~in_rows], rest = interleave(position[~in_rows] - rows.sum() * width, counts % width, key)
+    number[~in_rows] = rows[stream[~in_rows]] * width + rest
+    return stream, number
+
+
+def interleave_device_batches(
+    position: Ints, counts: Ints, batch_size: int, world_size: int, lanes: int, key: Keys
+) -> tuple[Ints, Ints]:
+    """Give each rank's batch to one stream. Counts are whole batches, and their sum is whole steps."""
+    step, in_step = np.divmod(position, batch_size * world_size)
+    in_batch, slot = np.divmod(in_step, world_size)
+    batches = counts // batch_size
+    stream, batch = interleave_rows(step * world_size + slot, batches, lanes, key)
+    # A batch takes every `lanes`-th draw, which keeps it within one lane.
+    by_lane = (batch // lanes * batch_size + in_batch) * lanes + batch % lanes
+    return stream, np.where(batch < batches[stream] // lanes * lanes, by_lane, batch * batch_size + in_batch)

@@ -1,0 +1,1 @@
+"""The only layer that imports torch when it loads."""

@@ -1,0 +1,53 @@
+"""What the code that drives a dataset is going to do with it, read off the call stack.
+
+Torch tells an iterable dataset neither its batch size nor `drop_last`, and accelerate does not say that it shards the
+data again. Either would lose samples or hang the ranks in silence, and the stack is the only place that shows them.
+"""
+
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from mdsformat.errors import ConfigError
+
+_SHARD_AGAIN = ("IterableDatasetShard.", "DataLoaderDispatcher.")
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def torch_batching(dataset: Any) -> tuple[int | None, bool]:
+    """Return the batch size and `drop_last` of the `DataLoader` that is reading or measuring `dataset`, if any."""
+    for frame in _frames():
+        name = frame.f_code.co_qualname
+        if name in ("_IterableDatasetFetcher.fetch", "DataLoader.__len__"):
+            caller = frame.f_locals["self"]
+            if caller.dataset is not dataset:
+                break
+            if name == "DataLoader.__len__":
+                return caller.batch_size, caller.drop_last
+            return len(frame.f_locals["possibly_batched_index"]) if caller.auto_collation else None, caller.drop_last
+    return None, False
+
+
+def is_sharded_again() -> bool:
+    return any(frame.f_code.co_qualname.startswith(_SHARD_AGAIN) for frame in _frames())
+
+
+def refuse_second_sharding(world_size: int) -> None:
+    if world_size > 1 and is_sharded_again():
+        raise ConfigError(
+            f"accelerate would shard this dataset again, and train on 1/{world_size} of it. Use a StreamingDataLoader "
+            "and leave it out of accelerator.prepare (with the Trainer, return it from get_train_dataloader), or "
+            "pass rank=0, world_size=1 to the dataset so that accelerate alone does the sharding"
+        )
+
+
+def reads_one_ahead() -> bool:
+    """Lightning holds one batch back from a loader that has no length."""
+    return any(frame.f_code.co_qualname == "_PrefetchDataFetcher.__iter__" for frame in _frames())

@@ -1,0 +1,105 @@
+"""From samples to a batch in which `batch[column][i]` is sample i's value."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from multiprocessing.reduction import ForkingPickler
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import get_worker_info
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+from mdsformat.errors import ConfigError
+from mdsformat.reading.sample import Sample
+
+_PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64}
+# A tensor travels from a worker in shared memory of its own, which costs more than copying this much.
+_SMALL_TENSOR = 1 << 18
+
+
+def collate_column(values: Any) -> Any:
+    """Numbers of one type and arrays of one shape become a tensor. Anything else stays a list."""
+    if isinstance(values, np.ndarray):
+        return torch.from_numpy(values)
+    first = values[0]
+    kind = type(first)
+    if kind in (str, bytes, list, dict) or len(set(map(type, values))) > 1:
+        return list(values)
+    if kind in _PYTHON_NUMBERS or (isinstance(first, np.generic) and _has_torch_type(first)):
+        try:
+            return torch.from_numpy(np.fromiter(values, _PYTHON_NUMBERS.get(kind, kind), len(values)))
+        except OverflowError:
+            return list(values)
+    if kind is np.ndarray and _has_torch_type(first) and _alike(values):
+        return torch.from_numpy(np.array(values))
+    if isinstance(first, torch.Tensor) and _alike(values):
+        return torch.stack(list(values))
+    return list(values)
+
+
+def _has_torch_type(value: Any) -> bool:
+    return value.dtype.char in "?bBhHiIlLefdFD" and value.dtype.isnative
+
+
+def _alike(values: Iterable[Any]) -> bool:
+    return len({(value.shape, value.dtype) for value in values}) == 1
+
+
+def collate(samples: Sequence[Any]) -> Any:
+    """Batch samples without transposing their lists.
+
+    Dicts give a dict of columns, and tuples a list of columns. In each column, numbers of one type and arrays of one
+    shape become a tensor; everything else becomes a list with one entry for each sample.
+    """
+    first = samples[0]
+    if isinstance(first, Mapping):
+        try:
+            if len(set(map(len, samples))) == 1:
+                return {name: collate_column(list(map(itemgetter(name), samples))) for name in first}
+        except KeyError:
+            pass
+        other = next(sample for sample in samples if sample.keys() != first.keys())
+        raise ConfigError(
+            f"samples in one batch have the columns {list(first)} and {list(other)}; choose the shared ones with "
+            "columns=, use batching_method='per_stream', or pass a collate_fn"
+        )
+    if isinstance(first, tuple):
+        columns = [
+            collate(column) if isinstance(column[0], Mapping) else collate_column(column)
+            for column in zip(*samples, strict=True)
+        ]
+        return type(first)(*columns) if hasattr(first, "_fields") else columns
+    return collate_column(samples)
+
+
+def as_array(value: Any) -> Any:
+    """Return a plain CPU tensor's memory as an array, or None."""
+    if type(value) is not torch.Tensor or not value.is_cpu:
+        return None
+    try:
+        return value.numpy()
+    except (TypeError, RuntimeError):
+        return None
+
+
+class _WorkerBatch(dict[str, Any]):
+    """A batch on its way out of a worker of torch's own loader. It arrives as a dict."""
+
+
+def _rebuild(columns: dict[str, Any], arrays: list[str]) -> dict[str, Any]:
+    return columns | {name: torch.from_numpy(columns[name]) for name in arrays}
+
+
+def _reduce(batch: _WorkerBatch) -> tuple[Any, ...]:
+    arrays = {k: a for k, v in batch.items() if (a := as_array(v)) is not None and a.nbytes <= _SMALL_TENSOR}
+    return _rebuild, ({**batch, **arrays}, list(arrays))
+
+
+def _collate_samples(samples: Sequence[Sample], *, collate_fn_map: Any = None) -> dict[str, Any]:
+    batch: dict[str, Any] = collate(samples)
+    return batch if get_worker_info() is None else _WorkerBatch(batch)
+
+
+default_collate_fn_map[Sample] = _collate_samples
+ForkingPickler.register(_WorkerBatch, _reduce)

@@ -1,0 +1,221 @@
+"""`StreamingDataLoader`."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import cycle
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.utils.data import DataLoader, default_convert
+from torch.utils.data._utils.pin_memory import pin_memory
+
+from mdsformat.errors import ConfigError, StateError, UnknownLengthError
+from mdsformat.pytorch import callers
+from mdsformat.pytorch import state as states
+from mdsformat.pytorch.batches import BatchMaker, BatchSource, Delivery, Jobs, has_fixed_steps, start_worker
+from mdsformat.pytorch.clock import Start
+from mdsformat.pytorch.collation import collate
+from mdsformat.pytorch.dataset import StreamingDataset
+from mdsformat.pytorch.passes import Assignment
+from mdsformat.pytorch.ranks import process_group_place
+from mdsformat.pytorch.state import WorkerPosition, Workers
+from mdsformat.pytorch.transport import Mailbox
+from mdsformat.reading.schedule import Batching, Schedule
+
+logger = logging.getLogger("mdsformat")
+
+_PASSED_ON = ("num_workers", "timeout", "multiprocessing_context", "generator", "prefetch_factor", "persistent_workers")
+
+
+@dataclass
+class _LoaderProgress:
+    """Moves only when a batch is handed to the caller, so that prefetching and collation cannot move it."""
+
+    assignments: list[Assignment]
+    turn: int
+    steps_done: int = 0
+    positions: dict[int, WorkerPosition | StateError] = field(default_factory=dict)
+
+    def state(self, schedule: Schedule) -> dict[str, Any]:
+        cursor, batching = self.assignments[0].cursor, self.assignments[0].batching
+        steps, world, workers = schedule.steps(cursor.epoch, cursor.offset, batching), batching.world, None
+        # A rank that is one step short of the others has still seen the epoch out.
+        reached = steps.boundary(self.steps_done) if self.steps_done < steps.num_steps else steps.end
+        if self.positions:
+            positions = {}
+            for worker, position in self.positions.items():
+                if isinstance(position, StateError):
+                    raise StateError(*position.args)
+                positions[str(worker)] = position
+            reached = steps.start + sum(position.taken for position in positions.values()) * world.size
+            workers = Workers(world.rank, world.size, batching.size, len(positions), positions, self.turn)
+        return states.dump(schedule, replace(cursor, offset=min(reached, steps.end) - steps.begin), batching, workers)
+
+
+class _EpochHints:
+    """Stands where trainers look for a sampler to tell the epoch to."""
+
+    def __init__(self, loader: "StreamingDataLoader") -> None:
+        self._dataset, self._batch = loader.dataset, (loader.batch_size, loader.drop_last)
+
+    def __iter__(self) -> Iterator[None]:
+        return cycle([None])
+
+    def set_epoch(self, epoch: int) -> None:
+        """Lightning saves an epoch's end as if inside its loop. Told of a later epoch, skip the empty remainder."""
+        timeline, batching = self._dataset._timeline, self._dataset._batching(*self._batch, True)
+        with timeline.clock.edit() as reading:
+            start = reading.next
+            if (
+                start.offset
+                and start.epoch < epoch
+                and not timeline.schedule.steps(start.epoch, start.offset, batching).num_steps
+            ):
+                reading.move_to(Start(start.epoch + 1))
+
+
+class StreamingDataLoader(DataLoader[Any]):
+    """A `DataLoader` that knows its position, keeps ranks in step, and builds batches by column.
+
+    It takes `DataLoader`'s arguments, and one more.
+
+    Args:
+        stop_together: For a dataset of unknown length, end the epoch on every rank as soon as one runs out, since
+            the others would wait for it for ever. True uses the default process group; pass a group to use that.
+    """
+
+    dataset: StreamingDataset
+
+    def __init__(self, dataset: StreamingDataset, *args: Any, stop_together: Any = True, **kwargs: Any) -> None:
+        if not isinstance(dataset, StreamingDataset):
+            raise ConfigError(f"expected a StreamingDataset, got {type(dataset).__name__}; use torch's DataLoader")
+        if not kwargs.get("in_order", True):
+            raise ConfigError("in_order=False would make the order, and so a resume, depend on timing")
+        super().__init__(dataset, *args, **kwargs)
+        if self.collate_fn is torch.utils.data.default_collate:
+            self.collate_fn = collate
+        self.stop_together = stop_together
+        # DataLoader guards this attribute once it is built.
+        self.__dict__["sampler"] = _EpochHints(self)
+        self._pool: tuple[DataLoader[Any], Jobs, list[Mailbox]] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_pool": None}
+
+    def _batching(self) -> Batching:
+        return self.dataset._batching(self.batch_size or 1, self.drop_last, has_fixed_steps(self.dataset))
+
+    def __len__(self) -> int:
+        """Return how many batches this rank gets in a whole pass."""
+        if self.dataset._expands():
+            raise UnknownLengthError(f"{type(self.dataset).__name__} overrides expand, so its length is not known")
+        return self.dataset._timeline.whole_pass(self._batching()).num_steps
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the position after the last batch handed out, as plain JSON values."""
+        return self.dataset.state_dict()
+
+    def load_state_dict(self, state: Any, strict: bool = True) -> None:
+        """Make the next pass go on from `state`. `strict=False` takes a state that cannot be resumed exactly."""
+        self.dataset.load_state_dict(state, **({} if strict else {"strict": False}))
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        timeline, batching, workers = self.dataset._timeline, self._batching(), max(self.num_workers, 1)
+        start = timeline.begin()
+        resumed = timeline.resumed(start)
+        assignments = [timeline.assign(start, batching, worker, workers) for worker in range(workers)]
+        steps = timeline.schedule.steps(start.epoch, start.offset, batching)
+        timeline.schedule.report(steps, batching)
+        progress = _LoaderProgress(assignments, resumed.workers.turn if resumed and resumed.workers else 0)
+        if has_fixed_steps(self.dataset):
+            if resumed and resumed.workers:
+                raise StateError("this state was saved by another kind of loader or dataset; load it into the same")
+            timeline.progress = progress
+            for delivery in self._deliveries(assignments, steps.num_steps):
+                assert delivery is not None
+                progress.steps_done += 1
+                yield delivery[0]
+        else:
+            progress.positions = {own.worker: own.position for own in assignments}
+            timeline.progress = progress
+            yield from self._until_exhausted(progress)
+        timeline.finish(start, timeline.progress)
+
+    def _until_exhausted(self, progress: _LoaderProgress) -> Iterator[Any]:
+        everyone_has, lags = self._vote(), callers.reads_one_ahead()
+        batches = self._in_turn(progress.assignments, progress.turn)
+        while everyone_has((found := next(batches, None)) is not None):
+            assert found is not None
+            worker, (batch, position) = found
+            if lags:
+                # The caller has not trained on the batch that it is about to get, only on those before.
+                self.dataset._timeline.progress = replace(progress, positions=dict(progress.positions))
+            assert position is not None
+            progress.positions[worker], progress.turn = position, (worker + 1) % len(progress.assignments)
+            yield batch
+        if found is not None:
+            logger.warning("another rank ran out of batches, so this one ends the epoch with samples left unread")
+
+    def _in_turn(self, assignments: list[Assignment], turn: int) -> Iterator[tuple[int, Delivery]]:
+        ordered, done = assignments[turn:] + assignments[:turn], set()
+        for own, delivery in zip(cycle(ordered), self._deliveries(ordered, None)):
+            if delivery is not None:
+                yield own.worker, delivery
+            elif len(done := done | {own.worker}) == len(ordered):
+                return
+
+    def _vote(self) -> Any:
+        """Return a function that tells whether every rank has another batch."""
+        world, place, group = self._batching().world, process_group_place(), self.stop_together
+        if group is False or place is None or world.size == 1:
+            return bool
+        if group is True and place[1] != world.size * self.dataset._timeline.placement.replication:
+            raise ConfigError(
+                f"{world.size} ranks share this dataset and the process group has {place[1]}; pass the group of "
+                "those that read it as stop_together=, or False"
+            )
+        group = None if group is True else group
+        backend = str(dist.get_backend(group))
+        device = "cpu" if "gloo" in backend or "mpi" in backend else torch.accelerator.current_accelerator() or "cpu"
+
+        def everyone_has(batch: bool) -> bool:
+            flag = torch.tensor([int(batch)], device=device)
+            dist.all_reduce(flag, dist.ReduceOp.MIN, group)
+            return bool(flag)
+
+        return everyone_has
+
+    def _deliveries(self, assignments: list[Assignment], total: int | None) -> Iterator[Delivery | None]:
+        batched = self.batch_size is not None
+        maker = BatchMaker(self.dataset, self.collate_fn or default_convert, batched, self.drop_last)
+        found = self._from_workers(maker, assignments, total) if self.num_workers else maker.batches(assignments[0])
+        if not (self.pin_memory and torch.accelerator.is_available()):
+            return found
+        return (delivery and (pin_memory(delivery[0]), delivery[1]) for delivery in found)  # type: ignore[no-untyped-call]
+
+    def _from_workers(
+        self, maker: BatchMaker, assignments: list[Assignment], total: int | None
+    ) -> Iterator[Delivery | None]:
+        if self._pool is None:
+            jobs, mailboxes = Jobs(), [Mailbox((self.prefetch_factor or 2) + 2) for _ in assignments]
+            source, settings = (
+                BatchSource(maker, mailboxes, self.worker_init_fn),
+                {n: getattr(self, n) for n in _PASSED_ON},
+            )
+            loader = DataLoader(
+                source, None, sampler=jobs, collate_fn=_unchanged, worker_init_fn=start_worker, **settings
+            )
+            pool = loader, jobs, mailboxes
+        loader, jobs, mailboxes = pool = self._pool or pool
+        self._pool = pool if self.persistent_workers else None
+        jobs.assignments, jobs.total = assignments, total
+        for place in loader:
+            if jobs.assignments is not assignments:
+                raise StateError("a newer iterator has taken over this loader's persistent workers")
+            yield place and mailboxes[place[0]].take(*place[1:])
+
+
+def _unchanged(value: Any) -> Any:
+    return value

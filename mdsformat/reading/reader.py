@@ -1,0 +1,168 @@
+"""Samples by id: one at a time, or in blocks that are decoded column by column."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdsformat.format.decoder import Block
+from mdsformat.format.shard import check_shard
+from mdsformat.order.arithmetic import Ints
+from mdsformat.reading.catalog import Catalog
+from mdsformat.reading.maps import MAX_MAPS, OpenShard, OpenShards, release_cached
+from mdsformat.reading.prefetch import Prefetcher
+from mdsformat.reading.sample import Sample, introduce_to_torch
+from mdsformat.storage.budget import Demand
+
+# Samples are located this many bytes at a time, which spreads the cost of visiting each shard.
+_STAGE_BYTES = 1 << 25
+# They are decoded in blocks that stay in the processor's cache and rarely wake the garbage collector.
+_BLOCK_BYTES = 1 << 19
+_BLOCK_SAMPLES = 256
+
+
+class Located(NamedTuple):
+    ids: Ints
+    shards: Ints
+    block: Block
+
+
+class Reader:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self._firsts = memoryview(catalog.first_sample)
+        self._decoders = catalog.decoders()
+        self._open = OpenShards()
+        self._sample_bytes = catalog.raw_bytes // np.maximum(catalog.samples, 1)
+        self._introduced = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reader, (self.catalog,)
+
+    def get(self, sample_id: int) -> Sample:
+        if not self._introduced:
+            self._introduced = introduce_to_torch()
+        number = bisect_right(self._firsts, sample_id) - 1
+        data, _, offsets, first, decoder, where = self._open.get(number) or self._map(number, None)
+        row, sample = sample_id - first, Sample()
+        try:
+            decoder.decode_one(data, offsets[row], offsets[row + 1], sample)
+        except Exception:
+            decoder.explain(data, offsets[row], offsets[row + 1], f"{where}, sample {row} (id {sample_id})")
+            raise
+        return sample
+
+    def fetch(self, number: int, demand: Demand) -> tuple[Any, str]:
+        origin, own_number = self.catalog.locate(number)
+        return origin.open(own_number, origin.index[own_number], self.catalog.budget, demand)
+
+    def _is_transient(self, number: int) -> bool:
+        """Under a cache limit no map is kept, so that a reader never waits for room while it holds some."""
+        return self.catalog.budget.limit is not None and bool(self.catalog.cached_bytes[number])
+
+    def _map(self, number: int, prefetcher: Prefetcher | None) -> OpenShard:
+        catalog = self.catalog
+        if prefetcher:
+            prefetcher.hand_over(number)
+        data, where = self.fetch(number, prefetcher.demand if prefetcher else Demand(release_cached))
+        view = memoryview(data).cast("B").toreadonly()
+        offsets = check_shard(view, catalog[number], where)
+        shard = OpenShard(data, view, offsets, self._firsts[number], self._decoders[catalog.layout_of[number]], where)
+        if not self._is_transient(number):
+            self._open.keep(number, shard, int(catalog.cached_bytes[number]))
+        return shard
+
+    def sample_sizes(self, number: int) -> Ints:
+        return np.diff(np.array((self._open.get(number) or self._map(number, None)).offsets, np.int64))
+
+    def has_work_ahead(self) -> bool:
+        """Tell whether any shard may still have to be downloaded or decompressed."""
+        if len(self._open) == np.count_nonzero(self.catalog.samples):
+            return False
+        return bool(self.catalog.cached_bytes.any())
+
+    def locate(self, pieces: Iterable[Ints], unit: int = 1, prefetcher: Prefetcher | None = None) -> Iterator[Located]:
+        """Find the samples with these ids, in blocks that cut each piece at multiples of `unit`."""
+        self._introduced = self._introduced or introduce_to_torch()
+        longest = max(prefetcher.horizon // 4, 1) if prefetcher else 1 << 62
+        for ids in pieces:
+            shards = np.searchsorted(self.catalog.first_sample, ids, "right") - 1
+            size = max(int(self._sample_bytes[shards].sum()) // max(len(ids), 1), 1)
+            stage = min(_STAGE_BYTES // size, longest)
+            if len(self.catalog) > MAX_MAPS // 2 and len(np.unique(shards)) > MAX_MAPS // 2:
+                stage = min(stage, MAX_MAPS // 2)
+            step = max(min(_BLOCK_BYTES // size, _BLOCK_SAMPLES, stage) // unit, 1) * unit
+            stage = max(stage // step, 1) * step
+            for start in range(0, len(ids), stage):
+                own_ids, own_shards = ids[start : start + stage], shards[start : start + stage]
+                block = self._gather(own_ids, own_shards, prefetcher)
+                if prefetcher:
+                    prefetcher.advance(len(own_ids))
+                for at in range(0, len(own_ids), step):
+                    yield Located(own_ids[at : at + step], own_shards[at : at + step], block.part(at, at + step))
+
+    def _gather(self, ids: Ints, shards: Ints, prefetcher: Prefetcher | None) -> Block:
+        lowest = shards.min()
+        # NumPy sorts 16-bit keys by radix, several times faster.
+        order = np.argsort(
+            (shards - lowest).astype(np.uint16) if len(self.catalog) < 1 << 16 else shards, kind="stable"
+        )
+        in_order = shards[order]
+        rows = ids[order] - self.catalog.first_sample[in_order]
+        bounds = [0, *(np.flatnonzero(in_order[1:] != in_order[:-1]) + 1).tolist(), len(ids)]
+        spans = np.empty((2, len(ids)), np.int64)
+        data, views = np.empty((2, len(bounds) - 1), object)
+        # Shards are visited in the order in which they are first needed, which is the order of the downloads.
+        for _, group, (a, b) in sorted(zip(order[bounds[:-1]].tolist(), range(len(bounds)), pairwise(bounds))):
+            data[group], views[group] = self._find(int(in_order[a]), rows[a:b], spans[:, a:b], prefetcher)
+        place = np.empty_like(order)
+        place[order] = np.arange(len(ids))
+        group_of = np.repeat(np.arange(len(data)), np.diff(bounds))[place]
+        return Block(data[group_of].tolist(), views[group_of].tolist(), spans[0][place], spans[1][place])
+
+    def _find(self, number: int, rows: Ints, spans: Ints, prefetcher: Prefetcher | None) -> tuple[Any, memoryview]:
+        """Fill `spans` with where these rows start and end, and return the memory that holds them."""
+        shard = self._open.get(number) or self._map(number, prefetcher)
+        offsets = np.frombuffer(shard.offsets, np.uint32)
+        spans[0], spans[1] = offsets[rows], offsets[1:][rows]
+        if not self._is_transient(number):
+            return shard.data, shard.view
+        copy, lengths = b"".join([shard.view[a:b] for a, b in zip(*spans.tolist())]), spans[1] - spans[0]
+        spans[1] = np.cumsum(lengths)
+        spans[0] = spans[1] - lengths
+        return copy, memoryview(copy)
+
+    def columns(self, located: Located, stack: bool) -> dict[str, Any] | None:
+        """Decode a block by column, or return None if its samples do not share their columns."""
+        layouts = self.catalog.layout_of[located.shards] if len(self._decoders) > 1 else [0]
+        if len(self._decoders) > 1 and np.ptp(layouts):
+            return None
+        with self._explaining(located):
+            return self._decoders[layouts[0]].decode(located.block, stack)
+
+    def rows(self, located: Located) -> list[Sample]:
+        if (columns := self.columns(located, stack=False)) is not None:
+            if not columns:
+                return [Sample() for _ in located.ids]
+            return list(map(Sample, map(zip, repeat(tuple(columns)), zip(*columns.values()))))
+        layouts, block, rows = self.catalog.layout_of[located.shards], located.block, {}
+        for layout in set(layouts.tolist()):
+            own = np.flatnonzero(layouts == layout)
+            part = Block(
+                [block.data[i] for i in own], [block.views[i] for i in own], block.starts[own], block.ends[own]
+            )
+            rows.update(zip(own.tolist(), self.rows(Located(located.ids[own], located.shards[own], part))))
+        return [rows[i] for i in range(len(layouts))]
+
+    @contextmanager
+    def _explaining(self, located: Located) -> Iterator[None]:
+        """When a block fails, go through it one by one to name the sample."""
+        try:
+            yield
+        except Exception:
+            for sample_id in located.ids.tolist():
+                self.get(sample_id)
+            raise

@@ -1,0 +1,1 @@
+"""Writing, merging and checking datasets."""

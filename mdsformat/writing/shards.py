@@ -1,0 +1,167 @@
+"""Encoded samples in, stored shards out. Hashing, compression and storing overlap with the caller's work."""
+
+import threading
+from array import array
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mdsformat.encodings.base import Buffer
+from mdsformat.errors import ConfigError, EncodeError
+from mdsformat.format import compression, hashes, shard
+from mdsformat.format.encoder import SampleEncoder
+from mdsformat.format.index import MAX_SHARD_BYTES, FileInfo, ShardConfig, ShardInfo
+from mdsformat.format.quantities import parse_bytes
+
+# Samples are joined into pieces of this size, so that small ones do not each cost an object until the shard ends.
+_PIECE = 1 << 18
+
+
+@dataclass(frozen=True)
+class ShardOptions:
+    compression: str | None
+    hashes: tuple[str, ...]
+    size_limit: int | None
+    in_flight: int
+
+    @classmethod
+    def of(
+        cls, codec: str | None, names: Sequence[str] | None, size_limit: int | str | None, max_workers: int | None
+    ) -> "ShardOptions":
+        if codec:
+            # Finds a bad name or a missing library now, not after the first shard's worth of work.
+            compression.compress(codec, [b""])
+        if max_workers is not None and max_workers < 1:
+            raise ConfigError(f"max_workers must be at least 1, got {max_workers}")
+        limit = parse_bytes("size_limit", size_limit) if size_limit else None
+        if limit is not None and limit > MAX_SHARD_BYTES:
+            raise ConfigError(f"size_limit={size_limit!r} is too large: a shard must stay below 4 GiB")
+        return cls(
+            codec or None,
+            hashes.check_names([hashes.DEFAULT_HASH] if names is None else names),
+            limit,
+            max_workers or 2,
+        )
+
+    def config(self, encoder: SampleEncoder) -> ShardConfig:
+        return ShardConfig(
+            column_names=encoder.names,
+            column_encodings=encoder.stored,
+            column_sizes=encoder.sizes,
+            compression=self.compression,
+            hashes=self.hashes,
+            size_limit=self.size_limit,
+        )
+
+
+class ShardSink:
+    """Cuts a run of encoded samples into shards. It holds no thread while it has no finished shard."""
+
+    def __init__(
+        self,
+        config: ShardConfig,
+        options: ShardOptions,
+        name: Callable[[int], str],
+        store: Callable[[str, Sequence[Buffer]], None],
+        on_stored: Callable[[ShardInfo], None],
+    ) -> None:
+        self._config, self._config_bytes, self._options = config, config.to_bytes(), options
+        self._name, self._store, self._on_stored = name, store, on_stored
+        # Offsets are uint32, so a shard ends here even without a size limit.
+        self._capacity = (options.size_limit or MAX_SHARD_BYTES) - shard.header_size(0, self._config_bytes)
+        self._pending: deque[Future[ShardInfo]] = deque()
+        self._started = 0
+        self._loose: list[bytes] = []
+        self._reset()
+
+    def _reset(self) -> None:
+        self._pieces: list[Buffer] = []
+        self._lengths = array("I")
+        self._used = self._slack = 0
+
+    def check_fits(self, length: int, number: int) -> None:
+        if length + shard.header_size(1, self._config_bytes) > MAX_SHARD_BYTES:
+            raise EncodeError(f"sample {number}: its {length} bytes cannot fit a shard, which stays below 4 GiB")
+
+    def add(self, record: bytes) -> None:
+        self._slack -= len(record) + 4
+        if self._slack < 0:
+            self._settle()
+            if self._used + len(record) + 4 > self._capacity:
+                self._end_shard()
+            self._slack = min(self._capacity - self._used, _PIECE) - len(record) - 4
+        self._loose.append(record)
+
+    def add_many(self, data: memoryview, offsets: NDArray[np.int64]) -> None:
+        """Add the samples that lie between consecutive `offsets` in `data`, which must not change afterwards."""
+        self._settle()
+        costs, at = offsets + 4 * np.arange(len(offsets)), 0
+        while at < len(offsets) - 1:
+            stop = int(np.searchsorted(costs, costs[at] + self._capacity - self._used, "right")) - 1
+            if stop <= at and self._lengths:
+                self._end_shard()
+                continue
+            stop = max(stop, at + 1)
+            self._pieces.append(data[offsets[at] : offsets[stop]])
+            self._lengths.frombytes(np.diff(offsets[at : stop + 1]).astype(np.uint32).tobytes())
+            self._used, at = self._used + int(costs[stop] - costs[at]), stop
+
+    def _settle(self) -> None:
+        if self._loose:
+            self._pieces.append(b"".join(self._loose))
+            self._lengths.extend(map(len, self._loose))
+            self._used += len(self._pieces[-1]) + 4 * len(self._loose)
+            self._loose = []
+        self._slack = 0
+
+    def _end_shard(self, here: bool = False) -> None:
+        if not self._lengths:
+            return
+        self._collect(keep=self._options.in_flight - 1)
+        future: Future[ShardInfo] = Future()
+        work = future, self._name(self._started), self._pieces, self._lengths
+        self._started += 1
+        self._reset()
+        if here:
+            self._finish_shard(*work)
+        else:
+            threading.Thread(target=self._finish_shard, args=work, name="mdsformat-write").start()
+        self._pending.append(future)
+
+    def _finish_shard(
+        self, future: "Future[ShardInfo]", name: str, pieces: list[Buffer], lengths: "array[int]"
+    ) -> None:
+        try:
+            config = self._config
+            pieces.insert(0, shard.pack_header(np.cumsum(lengths, dtype=np.uint32), self._config_bytes))
+            raw, zipped = FileInfo.of(name, pieces, config.hashes), None
+            if config.compression:
+                name = f"{name}.{compression.extension(config.compression)}"
+                pieces[:] = [compression.compress(config.compression, pieces)]
+                zipped = FileInfo.of(name, pieces, config.hashes)
+            self._store(name, pieces)
+            future.set_result(ShardInfo.of(config, len(lengths), raw, zipped))
+        except Exception as error:
+            future.set_exception(error)
+
+    def _collect(self, keep: int) -> None:
+        while len(self._pending) > keep or (self._pending and self._pending[0].done()):
+            self._on_stored(self._pending[0].result())
+            self._pending.popleft()
+
+    def close(self) -> None:
+        """Store the last shard, and wait for all of them."""
+        self._settle()
+        self._end_shard(here=True)
+        self._collect(keep=0)
+
+    def abandon(self) -> None:
+        """Drop the unfinished shard, and wait for those on their way, whatever becomes of them."""
+        self._loose = []
+        self._reset()
+        while self._pending:
+            self._pending.popleft().exception()

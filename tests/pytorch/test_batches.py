@@ -1,0 +1,158 @@
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import ConcatDataset, DataLoader, get_worker_info
+
+from mdsformat import ConfigError, CorruptDataError, RandomAccessDataset, StreamingDataLoader, StreamingDataset, collate
+from tests.support import flat, python, same, write, write_ids
+
+LOADERS = [DataLoader, StreamingDataLoader]
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_the_founding_case(tmp_path, loader):
+    sample = {"data1": ["a", "b", "c", "d"], "data2": [1.0, 2.0, 3.0, 4.0], "label": 1}
+    write(tmp_path, {"data1": "json", "data2": "json", "label": "int64"}, [sample])
+    (batch,) = loader(StreamingDataset(local=tmp_path, batch_size=1), batch_size=1, num_workers=1)
+    assert type(batch) is dict
+    assert same(batch, {"data1": [sample["data1"]], "data2": [sample["data2"]], "label": torch.tensor([1])})
+
+
+def test_lists_survive_when_torch_is_imported_after_the_dataset_is_made(tmp_path):
+    write(tmp_path, {"x": "json"}, [{"x": [1, 2]}, {"x": [3]}])
+    code = """
+        import sys, mdsformat
+        dataset = mdsformat.RandomAccessDataset(sys.argv[1])
+        dataset[0]
+        from torch.utils.data import ConcatDataset, DataLoader
+        print(*DataLoader(ConcatDataset([dataset]), batch_size=2))
+    """
+    assert python(code, tmp_path) == "{'x': [[1, 2], [3]]}\n"
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("size", [1, 3, 300])
+def test_every_loader_gives_the_collated_rows(tmp_path, workers, size):
+    columns = {
+        "b": "bool",
+        "i": "int",
+        "u": "uint16",
+        "f": "float16",
+        "s": "str",
+        "j": "json",
+        "n": "json",
+        "r": "ndarray:int32",
+    }
+    columns |= {"e": "ndarray", "v": "ndarray:float32:2", "w": "ndarray:int64:400", "t": "tensor", "blob": "bytes"}
+    rows = [
+        {
+            "b": i % 2 == 0,
+            "i": i,
+            "u": i,
+            "f": i,
+            "s": str(i),
+            "j": [[i]] * (i % 3),
+            "n": i if i % 5 else 0.5,
+            "r": np.arange(i // 4 % 3),
+        }
+        | {
+            "e": np.full((2, 2), i),
+            "v": [i, i],
+            "w": np.full(400, i),
+            "t": torch.ones(2).bfloat16(),
+            "blob": bytes(i * 300),
+        }
+        for i in range(310 if size > 3 else 20)
+    ]
+    dataset = StreamingDataset(local=write(tmp_path, columns, rows, size_limit="1mb"))
+    expected = [collate([dataset[i] for i in range(at, min(at + size, len(rows)))]) for at in range(0, len(rows), size)]
+    for loader in LOADERS:
+        assert same(list(loader(dataset, batch_size=size, num_workers=workers)), expected)
+    for source in (RandomAccessDataset(tmp_path), ConcatDataset([RandomAccessDataset(tmp_path)])):
+        assert same(list(DataLoader(source, batch_size=size, num_workers=workers)), expected)
+
+
+def test_what_becomes_a_tensor_and_what_stays_a_list():
+    kept = {
+        "mixed": [1, 2.0],
+        "huge": [1, 2**70],
+        "none": [None, 1],
+        "ragged": [np.zeros(1), np.zeros(2)],
+        "d": [{}, {}],
+    }
+    stacked = {"f": [0.1, 0.2], "a": [np.ones(2, "uint8")] * 2, "n": [np.int8(1), np.int8(2)]}
+    batch = collate([{name: values[i] for name, values in (kept | stacked).items()} for i in range(2)])
+    assert same(batch, kept | {name: torch.from_numpy(np.array(values)) for name, values in stacked.items()})
+    assert same(collate([(["a"], 1), (["b", "c"], 2)]), [[["a"], ["b", "c"]], torch.tensor([1, 2])])
+    with pytest.raises(ConfigError, match="columns"):
+        collate([{"a": 1}, {"b": 1}])
+
+
+class ByGetitem(StreamingDataset):
+    def __getitem__(self, at):
+        return {"id": super().__getitem__(at)["id"] + 100, "at": at}
+
+    def __len__(self):
+        raise AssertionError("the library never asks")
+
+
+class ByGetItem(StreamingDataset):
+    def get_item(self, at):
+        return {"id": super().get_item(at)["id"] + 100, "at": at}
+
+
+class ByIter(StreamingDataset):
+    def __iter__(self):
+        return ({"id": sample["id"] + 100, "at": sample["id"]} for sample in super().__iter__())
+
+
+@pytest.mark.parametrize("kind", [ByGetitem, ByGetItem, ByIter])
+@pytest.mark.parametrize("loader", LOADERS)
+@pytest.mark.parametrize("workers", [0, 2])
+def test_no_fast_path_skips_a_subclass(tmp_path, kind, loader, workers):
+    dataset = kind(local=write_ids(tmp_path, 45), shuffle=True)
+    pairs = flat(zip(b["at"].tolist(), b["id"].tolist()) for b in loader(dataset, batch_size=4, num_workers=workers))
+    assert sorted(pairs) == [(i, i + 100) for i in range(45)]
+
+
+def test_a_map_style_subclass_is_called_for_each_sample(tmp_path):
+    class Doubled(RandomAccessDataset):
+        def __getitem__(self, at):
+            return super().__getitem__(at)["id"] * 2
+
+    dataset = Doubled(write_ids(tmp_path, 40))
+    assert list(dataset) == next(iter(DataLoader(dataset, batch_size=40))).tolist() == list(range(0, 80, 2))
+
+
+def test_a_subclass_can_catch_one_bad_sample(tmp_path):
+    class Forgiving(StreamingDataset):
+        def __getitem__(self, at):
+            try:
+                return super().__getitem__(at)["id"]
+            except CorruptDataError:
+                return None
+
+    shard = write_ids(tmp_path, 5, hashes=[]) / "shard.00000.mds"
+    shard.write_bytes(shard.read_bytes().replace(b"00000002", b"0000000\xff"))
+    assert list(Forgiving(local=tmp_path)) == [0, 1, None, 3, 4]
+
+
+def test_stop_iteration_in_a_subclass_does_not_end_the_epoch_quietly(tmp_path):
+    class Careless(StreamingDataset):
+        def __getitem__(self, at):
+            return next(iter(())) if at == 3 else at
+
+    with pytest.raises(RuntimeError):
+        list(Careless(local=write_ids(tmp_path, 9)))
+
+
+def test_worker_init_fn_sees_the_users_dataset_and_unbatched_loading_works(tmp_path):
+    class Tagged(StreamingDataset):
+        def __getitem__(self, at):
+            return self.tag, at
+
+    def init(worker):
+        get_worker_info().dataset.tag = worker
+
+    loader = StreamingDataLoader(Tagged(local=write_ids(tmp_path, 3)), None, num_workers=2, worker_init_fn=init)
+    assert list(loader) == [[0, 0], [1, 1], [0, 2]]
