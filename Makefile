@@ -21,8 +21,9 @@ lint: .venv/ready
 test-peers: .venv-peers/ready .tools/bin/weed
 	$(WITH_S3) $(PEERS)/python -m pytest -q tests/peers
 
-bench: .venv-peers/ready .tools/bin/weed
-	$(WITH_S3) $(PEERS)/python -m benchmarks $(ARGS)
+bench: .venv-peers/ready
+	$(PEERS)/python -m benchmarks $(ARGS)
+	$(PEERS)/python -m benchmarks.startup
 
 bench-quick:
 	$(MAKE) bench ARGS="--quick $(ARGS)"
@@ -38,6 +39,6 @@ bench-quick:
 	$(PEERS)/pip install -q -r requirements/peers.txt
 	touch $@
 
-# A real S3 server, which the benchmark and the peer tests start on loopback.
+# A real S3 server, which the peer tests start on loopback.
 .tools/bin/weed:
 	micromamba create -q -y -p $(CURDIR)/.tools -c conda-forge seaweedfs

@@ -1,14 +1,14 @@
 """Servers on loopback, and the settings that keep every client there."""
 
-import asyncio
 import os
 import shutil
 import socket
 import subprocess
 import sys
 import time
-import urllib.request
 from contextlib import contextmanager, suppress
+
+import boto3
 
 LOOPBACK_ONLY = {
     "AWS_ACCESS_KEY_ID": "dummy-key",
@@ -55,36 +55,7 @@ def seaweed(folder: str, bucket: str):
     command += ["-volume.max=100", "-master.volumeSizeLimitMB=1024", "-master.telemetry=false", "-s3.port.iceberg=0"]
     for name, port in ports.items():
         command += [f"-{name}.port={port}", f"-{name}.port.grpc={free_port()}"]
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("AWS_")}
-    with serving(command, ports["s3"], cwd=folder, env=environment) as url:
-        urllib.request.urlopen(urllib.request.Request(f"{url}/{bucket}", method="PUT")).close()
+    # The server takes the keys in its environment as its one account.
+    with serving(command, ports["s3"], cwd=folder, env=os.environ | LOOPBACK_ONLY) as url:
+        boto3.client("s3", endpoint_url=url).create_bucket(Bucket=bucket)
         yield url
-
-
-@contextmanager
-def delayed(url: str, seconds: float):
-    """A proxy that holds back each request."""
-    port = free_port()
-    with serving([sys.executable, __file__, str(port), url.rpartition(":")[2], str(seconds)], port) as proxy:
-        yield proxy
-
-
-async def _proxy(port: int, target: int, seconds: float) -> None:
-    async def carry(reader, writer, delay):
-        with suppress(OSError):
-            while data := await reader.read(1 << 22):
-                if delay and data.startswith((b"GET ", b"HEAD ")):
-                    await asyncio.sleep(delay)
-                writer.write(data)
-                await writer.drain()
-        writer.close()
-
-    async def connect(reader, writer):
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", target, limit=1 << 22)
-        await asyncio.gather(carry(reader, far_writer, seconds), carry(far_reader, writer, 0))
-
-    await (await asyncio.start_server(connect, "127.0.0.1", port)).serve_forever()
-
-
-if __name__ == "__main__":
-    asyncio.run(_proxy(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])))

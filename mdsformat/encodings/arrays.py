@@ -89,12 +89,11 @@ class Array(Encoding):
     def encode(self, value: Any) -> bytes:
         if type(value) is not np.ndarray or (value.dtype is not self.dtype and self.dtype is not None):
             value = _as_array(value, self.dtype)
-        if self.dtype is not None:
-            return pack_shape(value.shape) + value.tobytes()
-        value = value if value.dtype in _CODE_OF else _as_array(value, None)
-        if value.dtype not in _CODE_OF:
-            raise TypeError(f"ndarray holds integers and floats, not {value.dtype}; declare msgpack")
-        return bytes([_CODE_OF[value.dtype]]) + pack_shape(value.shape) + value.tobytes()
+        array: NDArray[Any] = value if value.dtype in _CODE_OF else _as_array(value, None)
+        if array.dtype not in _CODE_OF:
+            raise TypeError(f"ndarray holds integers and floats, not {array.dtype}; declare msgpack")
+        code = bytes([_CODE_OF[array.dtype]]) if self.dtype is None else b""
+        return code + pack_shape(array.shape) + array.tobytes()
 
     def _header(self, data: Buffer) -> tuple[np.dtype[Any], tuple[int, ...], int]:
         if self.dtype is not None:
@@ -140,7 +139,8 @@ class FixedArray(Packed):
 
     def decode_many(self, items: Sequence[Any]) -> list[Any]:
         # Each array owns its memory, so that keeping one sample does not keep its whole block.
-        return list(map(np.ndarray, repeat(self.shape), repeat(self.dtype), map(bytearray, items)))
+        make: Any = np.ndarray
+        return list(map(make, repeat(self.shape), repeat(self.dtype), map(bytearray, items)))
 
     def decode_stacked(self, items: Sequence[Any]) -> NDArray[Any]:
         return np.frombuffer(bytearray().join(items), self.dtype).reshape(len(items), *self.shape)

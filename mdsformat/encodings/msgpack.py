@@ -69,6 +69,7 @@ def _extend(depth: int, value: Any) -> Any:
         return dict(value)
     if isinstance(value, str):
         return str.__str__(value)
+    plain: Any
     for plain in (list, bytes, int, float):
         if isinstance(value, plain):
             return plain(value)

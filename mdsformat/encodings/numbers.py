@@ -52,10 +52,11 @@ class Scalar(Packed):
         self.item = np.dtype(dtype)
         self.size = self.item.itemsize
         layout = struct.Struct("<" + _STRUCT_CODES[self.item.kind][self.item.itemsize - 1])
-        self._pack, self._unpack, self._type = layout.pack, layout.unpack, self.item.type
+        self._pack, self._unpack, self.code = layout.pack, layout.unpack, layout.format[1:]
+        self.kind: Any = self.item.type
 
     def decode(self, data: bytes) -> Any:
-        return self._type(self._unpack(data)[0])
+        return self.kind(self._unpack(data)[0])
 
 
 class Integer(Scalar):
@@ -74,7 +75,7 @@ class Integer(Scalar):
 class PythonInt(Integer):
     def __init__(self) -> None:
         super().__init__("int64")
-        self._type = int
+        self.kind = int
 
     def unstack(self, block: NDArray[Any]) -> list[Any]:
         return list(block.tolist())
@@ -95,7 +96,7 @@ class Float(Scalar):
 class Bool(Scalar):
     def __init__(self) -> None:
         super().__init__("bool")
-        self._type = bool
+        self.kind = bool
 
     def encode(self, value: Any) -> bytes:
         value = _plain(value)

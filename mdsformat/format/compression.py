@@ -25,11 +25,11 @@ def _read_pieces(stream: Any) -> Iterator[bytes]:
 
 def _zstd(pieces: Sequence[Buffer], level: int) -> bytes:
     stream = zstandard.ZstdCompressor(level).compressobj(size=sum(map(len, pieces)))
-    return b"".join([*map(stream.compress, pieces), stream.flush()])  # type: ignore[arg-type]
+    return b"".join([*map(stream.compress, pieces), stream.flush()])
 
 
 def _unzstd(data: Buffer, limit: int) -> Iterator[bytes]:
-    return _read_pieces(zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True))  # type: ignore[arg-type]
+    return _read_pieces(zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True))
 
 
 def _unbrotli(data: Buffer, limit: int) -> Iterator[bytes]:

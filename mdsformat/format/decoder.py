@@ -1,5 +1,6 @@
 """Bytes to samples, a column at a time."""
 
+import operator
 import struct
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from mdsformat.encodings.base import Encoding, Packed
 from mdsformat.encodings.containers import is_builtin
+from mdsformat.encodings.numbers import Scalar
 from mdsformat.encodings.registry import get_encoding
 from mdsformat.errors import ConfigError, CorruptDataError, MissingExtraError, UnsafeDataError
 from mdsformat.format.index import ShardConfig
@@ -83,9 +85,16 @@ class SampleDecoder:
         self.encodings = {column.name: column.encoding for column in self._columns}
         self._steps = [(c.name, c.encoding.decode, c.fixed_before, c.varying_before, c.size) for c in self._columns]
         self._groups = _group(self._columns)
+        scalars = [c.encoding for c in self._columns if isinstance(c.encoding, Scalar) and is_builtin(c.encoding)]
+        # A sample that is nothing but scalars is unpacked in one call.
+        self._kinds = [scalar.kind for scalar in scalars] if len(scalars) == len(config.column_names) else None
+        self._scalars = struct.Struct("<" + "".join(scalar.code for scalar in scalars))
 
     def decode_one(self, data: Any, start: int, end: int, sample: dict[str, Any]) -> None:
         """Fill `sample` from `data[start:end]`."""
+        if self._kinds and end - start == self._fixed:
+            sample.update(zip(self.names, map(operator.call, self._kinds, self._scalars.unpack_from(data, start))))
+            return
         lengths = self._lengths.unpack_from(data, start)
         if self._fixed + sum(lengths) != end - start:
             raise ValueError("its fields do not add up to its length")

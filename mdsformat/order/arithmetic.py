@@ -30,32 +30,39 @@ def mix(key: Any, *values: Any) -> Keys:
 
 def permute(index: Ints, size: Any, key: Keys) -> Ints:
     """Return where a keyed permutation of `range(size)` sends `index`. Size and key may differ by element."""
-    # A Feistel network permutes the next power of two; a result past `size` goes through it again.
-    size = np.broadcast_to(np.asarray(size, np.int64), index.shape)
-    bits = np.maximum(np.frexp(size - 1)[1], 2).astype(np.uint64)
-    key = np.broadcast_to(key, index.shape)
-    result = _feistel(index.astype(np.uint64), bits, key).view(np.int64)
+    # A Feistel network permutes a rectangle just larger than `size`; a result past the end goes through it again.
+    size = np.atleast_1d(size)
+    if size.size > 1 and size.min() == size.max():
+        size = size[:1]
+    result = _feistel(index, size, key)
     todo = np.flatnonzero(result >= size)
     while len(todo):
-        result[todo] = again = _feistel(result[todo].view(np.uint64), bits[todo], key[todo]).view(np.int64)
-        todo = todo[again >= size[todo]]
+        sizes, keys = (values if len(values) == 1 else values[todo] for values in (size, key))
+        result[todo] = again = _feistel(result[todo], sizes, keys)
+        todo = todo[again >= sizes]
     return result
 
 
-def _feistel(values: Keys, bits: Keys, key: Keys) -> Keys:
-    low_bits = bits >> 1
-    halves = [values >> low_bits, values & ((1 << low_bits) - 1)]
-    masks = [(1 << (bits - low_bits)) - 1, (1 << low_bits) - 1]
-    for round_ in range(_ROUNDS):
-        noise = halves[1 - round_ % 2] + key
-        noise *= np.uint64(0xBF58476D1CE4E5B9 + 0x2545F4914F6CDD1E * (2 * round_) & (1 << 64) - 1)
-        noise ^= noise >> 32
-        noise *= np.uint64(0x94D049BB133111EB)
-        noise >>= 32
-        noise += halves[round_ % 2]
-        halves[round_ % 2] = noise & masks[round_ % 2]
-    result: Keys = halves[0] << low_bits | halves[1]
-    return result
+def _feistel(values: Ints, size: Any, key: Any) -> Ints:
+    bits = np.maximum(np.frexp(size - 1)[1] >> 1, 1).astype(np.int64)
+    rows, mask = np.maximum((size - 1 >> bits) + 1, 2), (1 << bits) - 1
+    row, column = values >> bits, values & mask
+    for round_ in range(0, _ROUNDS, 2):
+        row += _noise(column, key, round_) * rows >> 31
+        row -= rows * (row >= rows)
+        column += _noise(row, key, round_ + 1)
+        column &= mask
+    return np.asarray(row << bits | column)
+
+
+def _noise(values: Ints, key: Any, round_: int) -> Any:
+    """Return 31 bits that depend on the value, the key and the round."""
+    noise = values.view(np.uint64) + key
+    noise *= np.uint64(0xBF58476D1CE4E5B9 + 0x2545F4914F6CDD1E * round_ & (1 << 64) - 1)
+    noise ^= noise >> 32
+    noise *= np.uint64(0x94D049BB133111EB)
+    noise >>= 33
+    return noise.view(np.int64)
 
 
 def scale(value: Any, numerator: Any, denominator: Any) -> Ints:

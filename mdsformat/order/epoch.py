@@ -93,7 +93,7 @@ class EpochOrder:
             chosen = shard[selecting]
             sizes = self._population.shard_sizes[chosen]
             offset[selecting] = permute(offset[selecting], sizes, mix(self._pick_key, chosen))
-        return self._first_id[shard] + offset
+        return np.asarray(self._first_id[shard] + offset)
 
     def _draws(self, positions: Ints) -> tuple[Ints, Ints]:
         draws, batching, key = self._population.draws, self._sampling.batching, mix(self._key, _STREAMS)
@@ -116,13 +116,13 @@ class EpochOrder:
         short, longer = np.divmod(length, self._lanes)
         lane_start, lane_length = lane * short + np.minimum(lane, longer), short + (lane < longer)
         if not self._sampling.shuffle:
-            return lane_start + index
+            return np.asarray(lane_start + index)
         # Sub-epochs end where windows do, so that each touches only its own shards.
         cuts = np.where(self._population.draws <= self._sizes, self._sampling.subepochs, 1)[stream]
         count = np.minimum(-(-lane_length // (self._windows[stream] * cuts)) * cuts, lane_length)
         _, start, size = even_part(index, lane_length, count)
         key = mix(mix(self._key, _WINDOWS, stream), round_ * self._sizes[stream] + lane_start + start)
-        return lane_start + start + permute(index - start, size, key)
+        return np.asarray(lane_start + start + permute(index - start, size, key))
 
     def _pick_counts(self) -> Ints:
         """How many samples of each shard go into its stream's last, partial round."""

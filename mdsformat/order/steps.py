@@ -82,8 +82,10 @@ class Steps:
         total, length = len(range(worker, whole, workers)) * self.batch_size, 2048
         while skip < total:
             stop = min(skip + -(-length // self.batch_size) * self.batch_size, total)
-            step, in_batch = np.divmod(np.arange(skip, stop), self.batch_size)
-            yield self._first(self.start) + ((step * workers + worker) * self.batch_size + in_batch) * self.world_size
+            own_step, in_batch = np.divmod(np.arange(skip, stop), self.batch_size)
+            yield (
+                self._first(self.start) + ((own_step * workers + worker) * self.batch_size + in_batch) * self.world_size
+            )
             # A short first piece makes for a quick first batch; longer ones spread the cost of each piece.
             skip, length = stop, min(4 * length, 16384)
         skip -= total

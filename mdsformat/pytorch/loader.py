@@ -64,16 +64,13 @@ class _EpochHints:
         return cycle([None])
 
     def set_epoch(self, epoch: int) -> None:
-        """Lightning saves an epoch's end as if inside its loop. Told of a later epoch, skip the empty remainder."""
+        """Catch up with a trainer that is in a later epoch, unless that would pass over a loaded position."""
         timeline, batching = self._dataset._timeline, self._dataset._batching(*self._batch, True)
         with timeline.clock.edit() as reading:
             start = reading.next
-            if (
-                start.offset
-                and start.epoch < epoch
-                and not timeline.schedule.steps(start.epoch, start.offset, batching).num_steps
-            ):
-                reading.move_to(Start(start.epoch + 1))
+            is_midway = start.offset and timeline.schedule.steps(start.epoch, start.offset, batching).num_steps
+            if start.epoch < epoch and not is_midway:
+                reading.move_to(Start(epoch))
 
 
 class StreamingDataLoader(DataLoader[Any]):
@@ -159,7 +156,7 @@ class StreamingDataLoader(DataLoader[Any]):
             logger.warning("another rank ran out of batches, so this one ends the epoch with samples left unread")
 
     def _in_turn(self, assignments: list[Assignment], turn: int) -> Iterator[tuple[int, Delivery]]:
-        ordered, done = assignments[turn:] + assignments[:turn], set()
+        ordered, done = assignments[turn:] + assignments[:turn], set[int]()
         for own, delivery in zip(cycle(ordered), self._deliveries(ordered, None)):
             if delivery is not None:
                 yield own.worker, delivery

@@ -37,7 +37,7 @@ class Mailbox:
     def put(self, batch: Any) -> tuple[int, int]:
         slot, self._sent = self._sent % self._slots, self._sent + 1
         self._at = slot * _SLOT
-        _Pickler(self, 5).dump(batch)  # type: ignore[arg-type]
+        _Pickler(self, 5).dump(batch)
         return slot, self._at - slot * _SLOT
 
     def write(self, data: Any) -> None:

@@ -33,7 +33,7 @@ class Located(NamedTuple):
 class Reader:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
-        self._firsts = memoryview(catalog.first_sample)
+        self._firsts = catalog.first_sample.data
         self._decoders = catalog.decoders()
         self._open = OpenShards()
         self._sample_bytes = catalog.raw_bytes // np.maximum(catalog.samples, 1)
@@ -76,7 +76,7 @@ class Reader:
         return shard
 
     def sample_sizes(self, number: int) -> Ints:
-        return np.diff(np.array((self._open.get(number) or self._map(number, None)).offsets, np.int64))
+        return np.diff((self._open.get(number) or self._map(number, None)).offsets).astype(np.int64)
 
     def has_work_ahead(self) -> bool:
         """Tell whether any shard may still have to be downloaded or decompressed."""
@@ -148,13 +148,13 @@ class Reader:
             if not columns:
                 return [Sample() for _ in located.ids]
             return list(map(Sample, map(zip, repeat(tuple(columns)), zip(*columns.values()))))
-        layouts, block, rows = self.catalog.layout_of[located.shards], located.block, {}
+        layouts, block, rows = self.catalog.layout_of[located.shards], located.block, dict[int, Sample]()
         for layout in set(layouts.tolist()):
-            own = np.flatnonzero(layouts == layout)
+            own = np.flatnonzero(layouts == layout).tolist()
             part = Block(
                 [block.data[i] for i in own], [block.views[i] for i in own], block.starts[own], block.ends[own]
             )
-            rows.update(zip(own.tolist(), self.rows(Located(located.ids[own], located.shards[own], part))))
+            rows.update(zip(own, self.rows(Located(located.ids[own], located.shards[own], part))))
         return [rows[i] for i in range(len(layouts))]
 
     @contextmanager

@@ -114,7 +114,7 @@ class CacheFolder:
 
     def store(self, path: Path, identity: str, files: dict[str, Iterable[Buffer]], reserved: int) -> None:
         """Write a shard's files, the uncompressed one first. None is visible unless all pass their checks."""
-        receipt, state, moves = Receipt(reserved, identity=identity), xxhash.xxh3_64(), {}
+        receipt, state, moves = Receipt(reserved, identity=identity), xxhash.xxh3_64(), dict[Path, Path]()
         for (name, pieces), partial in zip(files.items(), receipts.partial_paths(path)):
             try:
                 with open(partial, "wb") as file:

@@ -66,7 +66,7 @@ def to_json(array: Any) -> Any:
         )
         texts = _concatenate(b"[", pc.binary_join(lists, _text(b",")), b"]")
     elif pa.types.is_struct(kind) and len({field.name for field in kind}) == kind.num_fields > 0:
-        parts = []
+        parts: list[Any] = []
         for field, values in zip(kind, array.flatten()):
             parts += [(b"," if parts else b"{") + orjson.dumps(field.name) + b":", to_json(values)]
         texts = _concatenate(*parts, b"}")

@@ -18,7 +18,9 @@ from mdsformat.format.index import MAX_SHARD_BYTES, FileInfo, ShardConfig, Shard
 from mdsformat.format.quantities import parse_bytes
 
 # Samples are joined into pieces of this size, so that small ones do not each cost an object until the shard ends.
-_PIECE = 1 << 18
+_PIECE = 1 << 16
+# Once a shard is under way they move into slabs, for which NumPy gets huge pages: page faults were half of a write.
+_SLAB = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class ShardSink:
         self._pending: deque[Future[ShardInfo]] = deque()
         self._started = 0
         self._loose: list[bytes] = []
+        self._slab = memoryview(b"")
         self._reset()
 
     def _reset(self) -> None:
@@ -112,11 +115,20 @@ class ShardSink:
 
     def _settle(self) -> None:
         if self._loose:
-            self._pieces.append(b"".join(self._loose))
+            self._pieces.append(self._stow(b"".join(self._loose)))
             self._lengths.extend(map(len, self._loose))
             self._used += len(self._pieces[-1]) + 4 * len(self._loose)
             self._loose = []
         self._slack = 0
+
+    def _stow(self, piece: bytes) -> Buffer:
+        if self._used < _SLAB // 8 or len(piece) > _SLAB // 8:
+            return piece
+        if len(piece) > len(self._slab):
+            self._slab = np.empty(_SLAB, np.uint8).data
+        stowed, self._slab = self._slab[: len(piece)], self._slab[len(piece) :]
+        stowed[:] = piece
+        return stowed
 
     def _end_shard(self, here: bool = False) -> None:
         if not self._lengths:
@@ -157,6 +169,7 @@ class ShardSink:
         """Store the last shard, and wait for all of them."""
         self._settle()
         self._end_shard(here=True)
+        self._slab = memoryview(b"")
         self._collect(keep=0)
 
     def abandon(self) -> None:

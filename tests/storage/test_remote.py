@@ -1,0 +1,206 @@
+import http.server
+import os
+import sys
+import threading
+import time
+import urllib.request
+import uuid
+from collections import Counter
+from functools import partial
+
+import pytest
+
+from benchmarks.servers import free_port, serving
+from mdsformat import (
+    CacheError,
+    ConfigError,
+    CorruptDataError,
+    ExistsError,
+    ForbiddenError,
+    MDSWriter,
+    NotFoundError,
+    StorageError,
+    Stream,
+    StreamingDataLoader,
+    StreamingDataset,
+    merge_index,
+    verify,
+)
+from tests.support import COLUMNS, batch_ids, files, finished, flat, ids, python, row, stored_ids, write, write_ids
+
+
+@pytest.fixture(scope="module")
+def moto():
+    port = free_port()
+    with serving([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], port) as url:
+        urllib.request.urlopen(urllib.request.Request(f"{url}/bucket", method="PUT")).close()
+        yield url
+
+
+@pytest.fixture
+def s3(moto, monkeypatch):
+    monkeypatch.setenv("S3_ENDPOINT_URL", moto)
+    return f"s3://bucket/{uuid.uuid4().hex}"
+
+
+class Handler(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        self.server.gets[self.path] += 1
+        fault = self.server.faults.pop(0) if self.server.faults and "shard.00001" in self.path else None
+        if fault is None:
+            super().do_GET()
+        elif isinstance(fault, int):
+            self.send_error(fault)
+        elif fault == "stall":
+            time.sleep(2)
+        elif fault != "reset":
+            size = os.path.getsize(self.translate_path(self.path))
+            self.send_response(200)
+            self.send_header("Content-Length", str(size))
+            self.end_headers()
+            self.wfile.write(bytes(size // 2 if fault == "cut" else size))
+
+
+@pytest.fixture
+def web(tmp_path):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path / "site")) as server:
+        server.gets, server.faults, server.folder = Counter(), [], tmp_path / "site"
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def downloads(web):
+    return [count for path, count in web.gets.items() if "shard" in path]
+
+
+@pytest.fixture(params=["folder", "http", "s3"])
+def place(request, web):
+    """Where to write, and where to read the same from."""
+    if request.param == "s3":
+        return (request.getfixturevalue("s3"),) * 2
+    return web.folder, web.url if request.param == "http" else web.folder
+
+
+@pytest.mark.parametrize("compression", [None, "zstd"])
+def test_every_back_end_reads_in_the_parent_and_then_in_workers(place, tmp_path, compression):
+    write_ids(place[0], 60, compression=compression)
+    dataset = StreamingDataset(remote=place[1], local=tmp_path / "cache", shuffle=True)
+    assert dataset[0] == row(0)
+    context = "spawn" if compression else "fork"
+    loader = StreamingDataLoader(dataset, 4, num_workers=1, multiprocessing_context=context)
+    assert sorted(flat(batch_ids(loader))) == list(range(60))
+    assert verify(place[1]).samples == 60
+    assert stored_ids(tmp_path / "cache") == list(range(60))
+
+
+def test_a_rewritten_remote_is_noticed_with_equal_sizes_and_no_hashes(place, tmp_path):
+    write_ids(tmp_path / "old", 30, hashes=[]), write_ids(tmp_path / "new", range(100, 130), hashes=[])
+
+    def upload(name):
+        from mdsformat.storage.urls import open_store
+
+        for basename, data in files(tmp_path / name).items():
+            open_store(place[0]).write(basename, [data])
+
+    upload("old")
+    opened = StreamingDataset(remote=place[1], local=tmp_path / "other")
+    assert (opened[0], stored_ids(Stream(remote=place[1]))) == (row(0), list(range(30)))
+    time.sleep(1.1 * str(place[1]).startswith("http"))
+    upload("new")
+    with pytest.raises(StorageError, match="rewritten"):
+        opened[29]
+    assert stored_ids(Stream(remote=place[1])) == list(range(100, 130))
+
+
+def test_modes_and_merging_on_s3(s3, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        write(f"{s3}/a", COLUMNS, (row(i) if i < 25 else 1 / 0 for i in range(30)), size_limit=855)
+    write_ids(write_ids(f"{s3}/a", range(20, 30), mode="resume"), [30], mode="append")
+    with pytest.raises(ExistsError):
+        write_ids(f"{s3}/a", 1)
+    superseded = MDSWriter(columns=COLUMNS, out=f"{s3}/b")
+    write_ids((tmp_path, f"{s3}/b"), [31], mode="overwrite", keep_local=True)
+    with pytest.raises(ExistsError, match="another writer"):
+        superseded.finish()
+    merge_index(s3)
+    assert (stored_ids(s3), stored_ids(tmp_path)) == (list(range(32)), [31])
+
+
+@pytest.mark.parametrize("fault", [503, "stall", "cut", "reset", "garbage"])
+def test_faults_are_retried_and_then_named(web, tmp_path, fault):
+    write_ids(web.folder, 30)
+    options = {"remote": web.url, "download_timeout": 1, "download_retry": 1}
+    web.faults += [fault]
+    assert ids(StreamingDataset(local=tmp_path / "a", **options)) == list(range(30))
+    web.faults += [fault] * 9
+    with pytest.raises((StorageError, CorruptDataError), match=r"shard\.00001\.mds"):
+        list(StreamingDataset(local=tmp_path / "b", **options))
+
+
+@pytest.mark.parametrize(("status", "error"), [(404, NotFoundError), (403, ForbiddenError)])
+def test_final_answers_fail_at_once_and_show_no_credentials(web, status, error):
+    write_ids(web.folder, 30)
+    web.faults += [status]
+    with pytest.raises(error, match=f"{web.url}/shard.00001.mds") as raised:
+        list(StreamingDataset(remote=f"{web.url}?token=hunter2"))
+    assert "hunter2" not in str(raised.getrepr(style="native", chain=True)).replace('token=hunter2"', "")
+
+
+def test_each_shard_is_downloaded_once_and_again_only_if_damaged(web, tmp_path):
+    write_ids(web.folder, 100)
+    for _ in range(2):
+        dataset = StreamingDataset(remote=web.url, local=tmp_path / "cache", shuffle=True)
+        assert len(list(StreamingDataLoader(dataset, 5, num_workers=2))) == 20
+    assert downloads(web) == [1] * 10
+    shard = tmp_path / "cache/shard.00003.mds"
+    shard.write_bytes(shard.read_bytes().replace(b"sample", b"simple"))
+    assert ids(StreamingDataset(remote=web.url, local=tmp_path / "cache")) == list(range(100))
+    assert sum(downloads(web)) == 11
+
+
+def test_a_limit_holds_spares_local_data_and_costs_few_downloads(web, tmp_path):
+    write_ids(web.folder, 8000, per_shard=200)
+    before, limit = files(write_ids(tmp_path / "own", range(8000, 8100))), 150_000
+    streams = [Stream(remote=web.url, local=tmp_path / "cache"), Stream(local=tmp_path / "own")]
+    with pytest.raises(ConfigError, match=r"need \d+ bytes"):
+        StreamingDataset(streams=streams, cache_limit="20kb")
+    seen = []
+    for batch in StreamingDataLoader(
+        StreamingDataset(streams=streams, cache_limit=limit, shuffle=True), 20, num_workers=2
+    ):
+        seen += batch["id"].tolist()
+        assert len(list((tmp_path / "cache").glob("*.mds"))) * 13_000 <= limit
+    assert sorted(seen) == list(range(8100))
+    assert sum(downloads(web)) <= 40 * 1.5
+    with pytest.raises(CacheError, match="different dataset"):
+        StreamingDataset(remote=web.url, local=tmp_path / "own", cache_limit=limit)
+    assert files(tmp_path / "own") == before
+
+
+JOB = """
+    import os, pathlib, sys, mdsformat
+    remote, local, seed, fatal = sys.argv[1:]
+    if fatal:
+        real = getattr(pathlib.Path, fatal)
+        def dying(path, *arguments, **options):
+            if path.exists() and (path.suffix == ".raw-part" or (path.suffix, fatal) == (".mds", "unlink")):
+                os.kill(os.getpid(), 9)
+            return real(path, *arguments, **options)
+        setattr(pathlib.Path, fatal, dying)
+    dataset = mdsformat.StreamingDataset(remote=remote, local=local, shuffle=True, shuffle_seed=int(seed), cache_limit="60kb")
+    assert sorted(sample["id"] for sample in dataset) == list(range(2000))
+"""
+
+
+def test_four_jobs_share_a_small_cache_after_kills_in_a_download_and_an_eviction(web, tmp_path):
+    write_ids(web.folder, 2000, per_shard=100, compression="zstd")
+    for fatal in ("replace", "unlink"):
+        assert python(JOB, web.url, tmp_path / "cache", 0, fatal, check=False) == -9
+    for job in [python(JOB, web.url, tmp_path / "cache", seed, "", wait=False) for seed in range(4)]:
+        finished(job)
+    assert sum(map(len, files(tmp_path / "cache").values())) <= 60 * 1024
