@@ -27,16 +27,19 @@ def sample(i):
     image.save(jpeg, "JPEG")
     return {
         **{name: np.dtype(name).type(i) for name in NUMBER_TYPES},
-
-            "bytes": bytes(i),
-            "str": "é" * i,
-            "int": -i,
-            "str_int": 10**i,
-            "str_float": i / 3,
-            "str_decimal": Decimal(i)
-        ,
-        "pkl": {i}, "ndarray": np.ones((i * 9 + 1, 2), "float16"), "ndarray:int8": np.arange(i + 1, dtype="int8"),
-        "ndarray:uint16:2,3": np.full((2, 3), i, "uint16"), "pil": image, "png": image, "jpeg": image,
+        "bytes": bytes(i),
+        "str": "é" * i,
+        "int": -i,
+        "str_int": 10**i,
+        "str_float": i / 3,
+        "str_decimal": Decimal(i),
+        "pkl": {i},
+        "ndarray": np.ones((i * 9 + 1, 2), "float16"),
+        "ndarray:int8": np.arange(i + 1, dtype="int8"),
+        "ndarray:uint16:2,3": np.full((2, 3), i, "uint16"),
+        "pil": image,
+        "png": image,
+        "jpeg": image,
         **{f"list[{name}]": [image] * (i % 3) for name in ("pil", "png", "jpeg")},
         **{name: [jpeg.getvalue()] * 2 for name in ("jpeg_array", "jpegarray")},
     }

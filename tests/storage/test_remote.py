@@ -192,7 +192,8 @@ JOB = """
                 os.kill(os.getpid(), 9)
             return real(path, *arguments, **options)
         setattr(pathlib.Path, fatal, dying)
-    dataset = mdsformat.StreamingDataset(remote=remote, local=local, shuffle=True, shuffle_seed=int(seed), cache_limit="60kb")
+    options = {"shuffle": True, "shuffle_seed": int(seed), "cache_limit": "60kb"}
+    dataset = mdsformat.StreamingDataset(remote=remote, local=local, **options)
     assert sorted(sample["id"] for sample in dataset) == list(range(2000))
 """
 
