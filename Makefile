@@ -4,7 +4,7 @@ PEERS := .venv-peers/bin
 # The peers' environment has this checkout on its path, not installed.
 WITH_S3 := PYTHONPATH=$(CURDIR) PATH=$(CURDIR)/.tools/bin:$$PATH
 
-.PHONY: demo test lint test-peers bench bench-quick
+.PHONY: demo test lint test-clouds test-peers bench bench-quick
 
 demo: .venv/ready
 	$(DEV)/python docs/demo.py
@@ -18,15 +18,19 @@ lint: .venv/ready
 	$(DEV)/mypy
 	$(DEV)/lint-imports --no-cache
 
+test-clouds: .venv/ready .tools/azurite
+	$(DEV)/python -m pytest -q tests/clouds
+
 test-peers: .venv-peers/ready .tools/bin/weed
 	$(WITH_S3) $(PEERS)/python -m pytest -q tests/peers
 
-bench: .venv-peers/ready
+bench: .venv-peers/ready .tools/bin/weed
 	$(PEERS)/python -m benchmarks $(ARGS)
 	$(PEERS)/python -m benchmarks.startup
+	$(WITH_S3) $(PEERS)/python -m benchmarks.remote
 
-bench-quick:
-	$(MAKE) bench ARGS="--quick $(ARGS)"
+bench-quick: .venv-peers/ready
+	$(PEERS)/python -m benchmarks --quick
 
 .venv/ready: requirements/dev.txt pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -39,6 +43,9 @@ bench-quick:
 	$(PEERS)/pip install -q -r requirements/peers.txt
 	touch $@
 
-# A real S3 server, which the peer tests start on loopback.
+# A real S3 server, which the benchmark and the peer tests start on loopback.
 .tools/bin/weed:
 	micromamba create -q -y -p $(CURDIR)/.tools -c conda-forge seaweedfs
+
+.tools/azurite:
+	npm install --silent --no-audit --no-fund --prefix $@ azurite@3.37.0

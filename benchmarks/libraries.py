@@ -48,14 +48,14 @@ def _subclass(base):
 class Ours:
     name, module, options = "mdsformat", mdsformat, ()
 
-    def write(self, out, columns, samples):
-        with self.module.MDSWriter(columns=columns, out=out) as writer:
+    def write(self, out, columns, samples, compression=None, shard_bytes=1 << 26):
+        with self.module.MDSWriter(columns=columns, out=out, compression=compression, size_limit=shard_bytes) as writer:
             for sample in samples:
                 writer.write(sample)
 
-    def open(self, local, subclass=False):
+    def open(self, local, subclass=False, remote=None):
         kind = _subclass(self.module.StreamingDataset) if subclass else self.module.StreamingDataset
-        return kind(local=local, shuffle=True, batch_size=BATCH, **dict(self.options))
+        return kind(local=local, remote=remote, shuffle=True, batch_size=BATCH, **dict(self.options))
 
     def loader(self, dataset, workers):
         return self.module.StreamingDataLoader(dataset, batch_size=BATCH, num_workers=workers)
@@ -72,16 +72,16 @@ class Mosaic(Ours):
 class Litdata(Ours):
     name, module = "litdata", litdata
 
-    def write(self, out, columns, samples):
-        cache = Cache(out, chunk_bytes="64MB")
+    def write(self, out, columns, samples, compression=None, shard_bytes=1 << 26):
+        cache = Cache(out, chunk_bytes=shard_bytes, compression=compression)
         for number, sample in enumerate(samples):
             cache[number] = sample
         cache.done()
         cache.merge()
 
-    def open(self, local, subclass=False):
+    def open(self, local, subclass=False, remote=None):
         kind = _subclass(litdata.StreamingDataset) if subclass else litdata.StreamingDataset
-        return kind(local, shuffle=True)
+        return kind(remote, cache_dir=local, shuffle=True) if remote else kind(local, shuffle=True)
 
 
 LIBRARIES = [Ours(), Mosaic(), Litdata()]

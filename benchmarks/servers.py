@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
 
@@ -59,3 +60,32 @@ def seaweed(folder: str, bucket: str):
     with serving(command, ports["s3"], cwd=folder, env=os.environ | LOOPBACK_ONLY) as url:
         boto3.client("s3", endpoint_url=url).create_bucket(Bucket=bucket)
         yield url
+
+
+@contextmanager
+def delayed(url: str, seconds: float):
+    """A proxy that holds back each request."""
+    port = free_port()
+    with serving([sys.executable, __file__, str(port), url.rpartition(":")[2], str(seconds)], port) as proxy:
+        yield proxy
+
+
+def _proxy(port: int, target: int, seconds: float) -> None:
+    def carry(source, sink, delay):
+        buffer = memoryview(bytearray(1 << 20))
+        with suppress(OSError), source, sink:
+            while size := source.recv_into(buffer):
+                if delay and buffer[:4] in (b"GET ", b"HEAD"):
+                    time.sleep(delay)
+                sink.sendall(buffer[:size])
+
+    with socket.create_server(("127.0.0.1", port)) as server:
+        while True:
+            near, far = server.accept()[0], socket.create_connection(("127.0.0.1", target))
+            for ends in ((near, far, seconds), (far, near, 0)):
+                ends[1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                threading.Thread(target=carry, args=ends, daemon=True).start()
+
+
+if __name__ == "__main__":
+    _proxy(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]))

@@ -80,6 +80,7 @@ class Timeline:
         """What the next iterator has been told to do by `StreamingDataLoader`."""
         self._loaded: tuple[str, State] | None = None
         self._forced: Start | None = None
+        self._begun: Start | None = None
         self._joined: Start | None = None
         self._parent_place: tuple[int, int] | None = None
         self._iterators = 0
@@ -100,7 +101,8 @@ class Timeline:
     def begin(self) -> Start:
         """Take the next pass."""
         with self.clock.edit() as reading:
-            return reading.begin(reading.next)
+            self._begun = reading.begin(reading.next)
+        return self._begun
 
     def join(self) -> Start:
         """Take the next pass in a worker. All the workers of one loader get the same one."""
@@ -147,17 +149,17 @@ class Timeline:
         with self.clock.edit() as reading:
             if reading.next.epoch != epoch or reading.current is not None:
                 reading.move_to(Start(epoch))
-        self.progress = None
+        self.progress = self._begun = None
 
     def save(self, batching: Callable[[], Batching]) -> dict[str, Any]:
-        if self.progress is not None:
-            return self.progress.state(self.schedule)
         reading = self.clock.read()
-        if reading.current is not None and not reading.finished and get_worker_info() is None:
+        if reading.current not in (None, self._begun) and get_worker_info() is None:
             raise StateError(
                 "the workers of a plain DataLoader do not say how far training has got; use StreamingDataLoader, or "
                 "call state_dict(num_samples, from_beginning) with your own count"
             )
+        if self.progress is not None:
+            return self.progress.state(self.schedule)
         start = self._forced or self._joined or reading.next
         loaded = self.resumed(start)
         cursor = Cursor(start.epoch, start.offset, self.shuffle())
@@ -188,4 +190,4 @@ class Timeline:
                 reading.move_to(start)
             else:
                 self._forced = start
-        self.progress = None
+        self.progress = self._begun = None

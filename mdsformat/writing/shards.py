@@ -78,8 +78,12 @@ class ShardSink:
         self._pending: deque[Future[ShardInfo]] = deque()
         self._started = 0
         self._loose: list[bytes] = []
-        self._slab = memoryview(b"")
+        self._drop_slab()
         self._reset()
+
+    def _drop_slab(self) -> None:
+        self._slab: NDArray[np.uint8] = np.empty(0, np.uint8)
+        self._slab_used, self._last_stowed = 0, memoryview(b"")
 
     def _reset(self) -> None:
         self._pieces: list[Buffer] = []
@@ -115,20 +119,25 @@ class ShardSink:
 
     def _settle(self) -> None:
         if self._loose:
-            self._pieces.append(self._stow(b"".join(self._loose)))
+            self._stow(piece := b"".join(self._loose))
             self._lengths.extend(map(len, self._loose))
-            self._used += len(self._pieces[-1]) + 4 * len(self._loose)
+            self._used += len(piece) + 4 * len(self._loose)
             self._loose = []
         self._slack = 0
 
-    def _stow(self, piece: bytes) -> Buffer:
+    def _stow(self, piece: bytes) -> None:
         if self._used < _SLAB // 8 or len(piece) > _SLAB // 8:
-            return piece
-        if len(piece) > len(self._slab):
-            self._slab = np.empty(_SLAB, np.uint8).data
-        stowed, self._slab = self._slab[: len(piece)], self._slab[len(piece) :]
-        stowed[:] = piece
-        return stowed
+            self._pieces.append(piece)
+            return
+        start, end = self._slab_used, self._slab_used + len(piece)
+        if end > len(self._slab):
+            self._slab, start, end = np.empty(_SLAB, np.uint8), 0, len(piece)
+        # This copy releases the interpreter's lock, which the threads that store shards would else wait 5 ms for.
+        self._slab[start:end], self._slab_used = np.frombuffer(piece, np.uint8), end
+        if start and self._pieces and self._pieces[-1] is self._last_stowed:
+            start -= len(self._pieces.pop())
+        self._last_stowed = self._slab[start:end].data
+        self._pieces.append(self._last_stowed)
 
     def _end_shard(self, here: bool = False) -> None:
         if not self._lengths:
@@ -169,7 +178,7 @@ class ShardSink:
         """Store the last shard, and wait for all of them."""
         self._settle()
         self._end_shard(here=True)
-        self._slab = memoryview(b"")
+        self._drop_slab()
         self._collect(keep=0)
 
     def abandon(self) -> None:

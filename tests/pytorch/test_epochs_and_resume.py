@@ -133,6 +133,8 @@ def test_collation_does_not_move_the_position_and_composers_protocol_agrees(data
     with pytest.raises(StateError, match="StreamingDataLoader"):
         plain.dataset.state_dict()
     list(plain)
+    with pytest.raises(StateError, match="StreamingDataLoader"):
+        plain.dataset.state_dict()
     assert plain.dataset.state_dict(0, True)["epoch"] == 2
 
 

@@ -1,5 +1,6 @@
 import http.server
 import os
+import shutil
 import sys
 import threading
 import time
@@ -7,6 +8,7 @@ import urllib.request
 import uuid
 from collections import Counter
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,6 +21,7 @@ from mdsformat import (
     ForbiddenError,
     MDSWriter,
     NotFoundError,
+    RandomAccessDataset,
     StorageError,
     Stream,
     StreamingDataLoader,
@@ -205,3 +208,66 @@ def test_four_jobs_share_a_small_cache_after_kills_in_a_download_and_an_eviction
     for job in [python(JOB, web.url, tmp_path / "cache", seed, "", wait=False) for seed in range(4)]:
         finished(job)
     assert sum(map(len, files(tmp_path / "cache").values())) <= 60 * 1024
+
+
+def test_a_kill_during_an_upload_publishes_nothing_and_resumes(s3):
+    code = """
+        import os, sys
+        from mdsformat.storage.s3 import S3Store
+        from tests.support import write_ids
+        real = S3Store._write
+        S3Store._write = lambda s, name, *rest: os.kill(os.getpid(), 9) if "00004" in name else real(s, name, *rest)
+        write_ids(sys.argv[1], 100, max_workers=1)
+    """
+    assert python(code, s3, check=False) == -9
+    with pytest.raises(NotFoundError, match=r"index\.json"):
+        stored_ids(s3)
+    assert stored_ids(write_ids(s3, range(40, 100), mode="resume")) == list(range(100))
+
+
+@pytest.mark.parametrize("trouble", ["full disk", "kill"])
+def test_a_decompression_that_stops_halfway_leaves_a_usable_cache_and_no_litter(web, tmp_path, trouble):
+    write_ids(web.folder, 60_000, per_shard=30_000, compression="zstd")
+    (temporary := tmp_path / "temp").mkdir()
+    code = """
+        import os, resource, sys, mdsformat
+        from mdsformat.format import compression
+        dataset, real = mdsformat.RandomAccessDataset(sys.argv[1]), compression._read_pieces
+        def dying(stream):
+            yield next(real(stream))
+            os.kill(os.getpid(), 9)
+        if sys.argv[2] == "kill":
+            compression._read_pieces = dying
+        else:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+        try:
+            dataset[0]
+        except mdsformat.CacheError as error:
+            sys.exit(7 if "cannot cache shard.00000.mds" in str(error) else 1)
+    """
+    assert python(code, web.url, trouble, check=False, TMPDIR=str(temporary)) == (-9 if trouble == "kill" else 7)
+    assert stored_ids(web.url) == list(range(60_000))
+    assert not os.listdir(temporary)
+
+
+def test_the_default_cache_is_private_and_leaves_half_the_disk(web, user_cache, monkeypatch):
+    def used():
+        return sum(path.stat().st_size for path in user_cache.rglob("*.mds"))
+
+    write_ids(web.folder, 4000, per_shard=100)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=200_000 - used()))
+    dataset = RandomAccessDataset(web.url)
+    for at in range(0, 4000, 100):
+        assert dataset[at] == row(at)
+        assert used() <= 120_000
+    assert (user_cache / "shards").stat().st_mode & 0o777 == 0o700
+
+
+def test_prefetch_runs_on_into_the_next_subepoch(web):
+    write_ids(web.folder, 400)
+    samples = iter(StreamingDataset(remote=web.url, shuffle=True, subepochs=4))
+    touched = {next(samples)["id"] // 10 for _ in range(100)}
+    deadline = time.monotonic() + 20
+    while len(downloads(web)) <= len(touched) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert len(touched) < len(downloads(web)) < 30
