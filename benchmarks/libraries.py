@@ -1,12 +1,15 @@
 """Each library behind the same few calls, with its best settings."""
 
-import litdata
+import litdata.streaming.downloader
 import numpy as np
 import streaming
 from litdata.streaming import Cache
 from streaming.base.util import clean_stale_shared_memory
 
 import mdsformat
+
+# litdata has no setting that lets its fastest client talk to a server without TLS.
+litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
 
 BATCH = 256
 _WORDS = ["the", "of", "stream", "training", "shard", "gradient", "a", "sample", "network", "epoch", "is", "data"]

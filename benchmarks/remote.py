@@ -21,7 +21,7 @@ SAMPLES, SHARD_BYTES, ROUNDS = 32_000, 8 << 20, 3
 
 
 def use(url):
-    os.environ.update(LOOPBACK_ONLY | {"S3_ENDPOINT_URL": url, "AWS_ENDPOINT_URL": url, "AWS_ALLOW_HTTP": "true"})
+    os.environ.update(LOOPBACK_ONLY | {"S3_ENDPOINT_URL": url, "AWS_ENDPOINT_URL": url})
 
 
 def bare(prefix, cache):

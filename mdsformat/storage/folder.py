@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from stat import S_ISREG
-from typing import IO
 
 from mdsformat.encodings.base import Buffer
 from mdsformat.storage.files import replacing, sync_folder
@@ -33,11 +32,8 @@ class FolderStore(Store):
 
         return self._retry(name, attempt)
 
-    def open(self, name: str) -> IO[bytes]:
-        return open(self.descriptor(name), "rb")
-
     def _read(self, name: str, span: tuple[int, int] | None) -> Buffer:
-        with self.open(name) as file:
+        with open(self.descriptor(name), "rb") as file:
             return os.pread(file.fileno(), span[1] - span[0], span[0]) if span else file.read()
 
     def _write(self, name: str, pieces: Sequence[Buffer], exclusive: bool) -> None:

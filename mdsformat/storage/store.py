@@ -1,14 +1,13 @@
 """One contract for every place that holds files, with the retries and errors that all of them share."""
 
 import errno
-import io
 import random
 import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from mdsformat.encodings.base import Buffer
 from mdsformat.errors import (
@@ -112,13 +111,6 @@ class Store(ABC):
             raise CorruptDataError(f"{self.where(name)}: an index may have {MAX_INDEX_BYTES >> 30} GiB at most")
         return self.read_checked(name, lambda data: (Index.parse(raw := bytes(data), self.where(name)), raw, stat))
 
-    def open(self, name: str) -> IO[bytes]:
-        """Open a file to read parts of it."""
-        size = self.stat(name).size
-        if size is None:
-            return io.BytesIO(self.read(name))
-        return io.BufferedReader(_Ranges(self, name, size), 1 << 22)
-
     def write(self, name: str, pieces: Sequence[Buffer], exclusive: bool = False) -> None:
         """Store a file whole or not at all. With `exclusive`, fail if some other file has the name."""
         try:
@@ -172,32 +164,3 @@ class Store(ABC):
         for secret in _secrets(self.options):
             text = text.replace(secret, "***")
         return redact(" ".join(text.split()))
-
-
-class _Ranges(io.RawIOBase):
-    def __init__(self, store: Store, name: str, size: int) -> None:
-        self._store, self._name, self._size, self._at = store, name, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def readall(self) -> bytes:
-        buffer = bytearray(max(self._size - self._at, 0))
-        return bytes(buffer[: self.readinto(buffer)])
-
-    def readinto(self, buffer: Any) -> int:
-        size = max(min(len(buffer), self._size - self._at), 0)
-        if size:
-            data = self._store.read(self._name, (self._at, self._at + size))
-            if len(data) != size:
-                raise StorageError(f"{self._store.where(self._name)}: asked for {size} bytes and got {len(data)}")
-            buffer[:size] = data
-        self._at += size
-        return size

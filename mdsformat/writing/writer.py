@@ -155,4 +155,7 @@ class MDSWriter:
         self._sink.abandon()
         # The error that brought us here matters more than one met while tidying.
         with suppress(MDSError, OSError):
-            self._transaction.close(discard=not (self._log.touched or self._transaction.resumed))
+            transaction = self._transaction
+            # Without its journal, a resumed overwrite would take the old dataset for its own beginning.
+            replacing = len(transaction.old) > len(transaction.kept)
+            transaction.close(discard=not (self._log.touched or transaction.resumed or replacing))

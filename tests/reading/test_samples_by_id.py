@@ -93,3 +93,10 @@ def test_twenty_thousand_shards_and_many_datasets_fit_in_256_descriptors(tmp_pat
         print(count, most < 4200)
     """
     assert python(code, tmp_path) == "40000 True\n"
+
+
+def test_a_notebook_shows_text_as_text(tmp_path):
+    page = RandomAccessDataset(write(tmp_path, {"<b>": "str"}, [{"<b>": "<script>\x1b"}]))._repr_html_()
+    assert "&lt;script&gt;\\x1b" in page
+    assert "<script>" not in page
+    assert "<b>" not in page

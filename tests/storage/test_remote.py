@@ -50,6 +50,12 @@ class Handler(http.server.SimpleHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def end_headers(self):
+        # Enough for an S3 client to take this for its server.
+        if self.path.startswith("/bucket/"):
+            self.send_header("ETag", '"0"')
+        super().end_headers()
+
     def do_GET(self):
         self.server.gets[self.path] += 1
         fault = self.server.faults.pop(0) if self.server.faults and "shard.00001" in self.path else None
@@ -135,9 +141,12 @@ def test_modes_and_merging_on_s3(s3, tmp_path):
 
 
 @pytest.mark.parametrize("fault", [503, "stall", "cut", "reset", "garbage"])
-def test_faults_are_retried_and_then_named(web, tmp_path, fault):
-    write_ids(web.folder, 30)
-    options = {"remote": web.url, "download_timeout": 1, "download_retry": 1}
+@pytest.mark.parametrize("client", ["http", "s3"])
+def test_faults_are_retried_and_then_named(web, tmp_path, fault, client):
+    write_ids(web.folder / "bucket", 30)
+    options = {"remote": f"{web.url}/bucket", "download_timeout": 1, "download_retry": 1}
+    if client == "s3":
+        options |= {"remote": "s3://bucket", "storage_options": {"endpoint_url": web.url, "anon": True}}
     web.faults += [fault]
     assert ids(StreamingDataset(local=tmp_path / "a", **options)) == list(range(30))
     web.faults += [fault] * 9
@@ -271,3 +280,21 @@ def test_prefetch_runs_on_into_the_next_subepoch(web):
     while len(downloads(web)) <= len(touched) and time.monotonic() < deadline:
         time.sleep(0.01)
     assert len(touched) < len(downloads(web)) < 30
+
+
+@pytest.mark.parametrize("hashes", [None, []])
+def test_shards_that_another_program_cached_are_used_if_good_and_never_touched(tmp_path, hashes):
+    cache = shutil.copytree(write_ids(tmp_path / "remote", 30, hashes=hashes), tmp_path / "cache")
+    (cache / "shard.00001.mds").write_bytes((cache / "shard.00001.mds").read_bytes().replace(b"sample", b"simple"))
+    before = files(cache)
+    assert ids(StreamingDataset(remote=tmp_path / "remote", local=cache)) == list(range(30))
+    assert files(cache).items() >= before.items()
+    assert len(list(cache.glob(".mdsformat/*.receipt"))) == 1
+
+
+def test_keep_zip_and_validate_hash(tmp_path):
+    remote = write_ids(tmp_path / "remote", 5, compression="gz", hashes=["sha1"])
+    assert len(list(StreamingDataset(remote=remote, local=tmp_path / "a", keep_zip=True, validate_hash="sha1"))) == 5
+    assert {"shard.00000.mds", "shard.00000.mds.gz"} <= files(tmp_path / "a").keys()
+    with pytest.raises(ConfigError, match="validate_hash='md5'"):
+        StreamingDataset(remote=remote, validate_hash="md5")

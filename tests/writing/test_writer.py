@@ -167,3 +167,9 @@ def test_writing_and_random_access_load_neither_torch_nor_pandas(tmp_path):
         print(len(list(mdsformat.RandomAccessDataset(sys.argv[1]))), {"torch", "pandas"} & sys.modules.keys())
     """
     assert python(code, tmp_path) == "3 set()\n"
+
+
+def test_resuming_an_overwrite_that_stored_nothing_does_not_keep_the_old_samples(tmp_path):
+    with pytest.raises(EncodeError):
+        write(write_ids(tmp_path, 25), COLUMNS, [{}], mode="overwrite")
+    assert stored_ids(write_ids(tmp_path, [100], mode="resume")) == [100]
