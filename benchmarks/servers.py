@@ -82,8 +82,9 @@ def _proxy(port: int, target: int, seconds: float) -> None:
     with socket.create_server(("127.0.0.1", port)) as server:
         while True:
             near, far = server.accept()[0], socket.create_connection(("127.0.0.1", target))
+            for end in (near, far):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             for ends in ((near, far, seconds), (far, near, 0)):
-                ends[1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 threading.Thread(target=carry, args=ends, daemon=True).start()
 
 
