@@ -18,6 +18,8 @@ LOOPBACK_ONLY = {
     "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
     "AWS_EC2_METADATA_DISABLED": "true",
     "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+    "SPARK_LOCAL_IP": "127.0.0.1",
+    "PYSPARK_PYTHON": sys.executable,
     "MASTER_ADDR": "127.0.0.1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "LITDATA_DISABLE_VERSION_CHECK": "1",
@@ -60,6 +62,17 @@ def seaweed(folder: str, bucket: str):
     with serving(command, ports["s3"], cwd=folder, env=os.environ | LOOPBACK_ONLY) as url:
         boto3.client("s3", endpoint_url=url).create_bucket(Bucket=bucket)
         yield url
+
+
+@contextmanager
+def local_spark(master: str):
+    from pyspark.sql import SparkSession
+
+    settings = {"driver.host": "127.0.0.1", "driver.bindAddress": "127.0.0.1", "driver.memory": "4g"}
+    settings |= {"ui.enabled": "false", "ui.showConsoleProgress": "false", "log.level": "OFF"}
+    session = SparkSession.builder.master(master).config(map={f"spark.{k}": v for k, v in settings.items()})
+    with session.getOrCreate() as spark:
+        yield spark
 
 
 @contextmanager

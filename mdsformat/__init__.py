@@ -18,6 +18,7 @@ from mdsformat.errors import (
     SampleIndexError,
     StateError,
     StorageError,
+    TaskError,
     UnknownEncodingError,
     UnknownLengthError,
     UnsafeDataError,
@@ -30,12 +31,22 @@ from mdsformat.writing.verify import Verification, verify
 from mdsformat.writing.writer import MDSWriter
 
 if TYPE_CHECKING:
+    from mdsformat.convert.frames import dataframe_to_mds
+    from mdsformat.convert.parallel import write_parallel
+    from mdsformat.convert.readers import ReadOptions, read, read_csv, read_json, read_mds, read_parquet, read_pickle
+    from mdsformat.convert.records import Records
     from mdsformat.pytorch.collation import collate
     from mdsformat.pytorch.dataset import StreamingDataset
     from mdsformat.pytorch.loader import StreamingDataLoader
 
-# These load torch, so they are imported when they are first used.
+# These load torch or pyarrow, so they are imported when they are first used.
 _LAZY = {
+    "dataframe_to_mds": "convert.frames",
+    "write_parallel": "convert.parallel",
+    "Records": "convert.records",
+    **dict.fromkeys(
+        ("ReadOptions", "read", "read_csv", "read_json", "read_mds", "read_parquet", "read_pickle"), "convert.readers"
+    ),
     "collate": "pytorch.collation",
     "StreamingDataset": "pytorch.dataset",
     "StreamingDataLoader": "pytorch.loader",
@@ -55,6 +66,8 @@ __all__ = [
     "MissingExtraError",
     "NotFoundError",
     "RandomAccessDataset",
+    "ReadOptions",
+    "Records",
     "Sample",
     "SampleIndexError",
     "StateError",
@@ -62,15 +75,24 @@ __all__ = [
     "Stream",
     "StreamingDataLoader",
     "StreamingDataset",
+    "TaskError",
     "UnknownEncodingError",
     "UnknownLengthError",
     "UnsafeDataError",
     "Verification",
     "collate",
+    "dataframe_to_mds",
     "merge_index",
+    "read",
+    "read_csv",
+    "read_json",
+    "read_mds",
+    "read_parquet",
+    "read_pickle",
     "rebuild_index",
     "register_encoding",
     "verify",
+    "write_parallel",
 ]
 
 if not TYPE_CHECKING:

@@ -15,6 +15,9 @@ class ConfigError(MDSError, ValueError):
 class EncodeError(MDSError, ValueError, TypeError):
     """A value was refused because it would not come back equal."""
 
+    column: str | None = None
+    sample: int | None = None
+
 
 class UnknownEncodingError(ConfigError, TypeError):
     """A column names an encoding that is not registered."""
@@ -58,6 +61,10 @@ class ExistsError(StorageError, FileExistsError):
 
 class CacheError(StorageError):
     """The shard cache has no room, or its folder belongs to something else."""
+
+
+class TaskError(MDSError, RuntimeError):
+    """The caller's function, or the process that ran it, failed on one input of a parallel write."""
 
 
 class MissingExtraError(MDSError, ImportError):

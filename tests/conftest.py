@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 from benchmarks.servers import LOOPBACK_ONLY
 from mdsformat.encodings import registry
 
+pytest_plugins = ["tests.servers"]
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )

@@ -6,8 +6,10 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+from click.testing import CliRunner
 
 from mdsformat import MDSWriter, RandomAccessDataset
+from mdsformat.cli.main import main
 
 ROOT = Path(__file__).parent.parent
 COLUMNS = {"id": "int", "text": "str"}
@@ -83,6 +85,10 @@ def python(code, *arguments, wait=True, check=True, **environment):
         command, cwd=ROOT, env=os.environ | environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     )
     return finished(process, check) if wait else process
+
+
+def cli(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
 def finished(process, check=True):

@@ -18,7 +18,7 @@ from mdsformat.encodings.numbers import int_to_text, text_to_int
 
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 _fast_decode = msgspec.json.Decoder().decode
-_exact_decode = json.JSONDecoder(parse_int=text_to_int).decode
+EXACT_DECODER = json.JSONDecoder(parse_int=text_to_int)
 
 
 def _exact_text(value: Any, depth: int = 0) -> str:
@@ -54,11 +54,18 @@ class Json(Encoding):
             pass
         return _exact_text(value).encode()
 
+    def encode_many(self, values: list[Any]) -> list[bytes]:
+        """Raise `TypeError` or `ValueError` if any value needs the plain form."""
+        items = list(map(orjson.dumps, values))
+        if orjson.loads(b"[%b]" % b",".join(items)) != values:
+            raise ValueError
+        return items
+
     def decode(self, data: bytes) -> Any:
         try:
             return _fast_decode(data)
         except msgspec.DecodeError:
-            return _exact_decode(data.decode())
+            return EXACT_DECODER.decode(data.decode())
 
     def decode_many(self, items: Sequence[bytes]) -> list[Any]:
         try:

@@ -191,13 +191,13 @@ def is_portable(name: str) -> bool:
     return name.partition(":")[0] in _PORTABLE or name in ("list[jpeg]", "list[png]", "list[pil]")
 
 
-def export(names: Iterable[str]) -> bytes:
+def export(names: Iterable[str], dumps: Callable[[Any], bytes] = pickle.dumps) -> bytes:
     """Return what another process needs in order to resolve these names as this one does."""
     exported = {}
     for family in set(map(_family, names)) & _custom.keys():
         # What pickle cannot name, such as a lambda, the other process registers as it imports the program.
         with suppress(pickle.PicklingError, AttributeError, TypeError):
-            exported[family] = pickle.dumps(_custom[family])
+            exported[family] = dumps(_custom[family])
     return pickle.dumps(exported)
 
 

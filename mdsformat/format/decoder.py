@@ -18,6 +18,7 @@ from mdsformat.format.index import ShardConfig
 
 # Above this size an array is copied straight out of its shard, not through a block shared with its neighbours.
 _LARGE_ITEM = 512
+_SHARD_BLOCK_BYTES = 1 << 21
 
 
 class Source(NamedTuple):
@@ -136,6 +137,21 @@ class SampleDecoder:
             if len(values[column.name]) != len(fields):
                 raise ValueError(f"the encoding of {column.name!r} did not return one value for each sample")
         return values
+
+    def decode_shard(self, raw: bytes, offsets: NDArray[np.int64], where: str) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Decode a whole shard in order. Yield the length and the columns of each block."""
+        count = len(offsets) - 1
+        step = int(np.clip(_SHARD_BLOCK_BYTES * count // len(raw), 1, 4096))
+        for start in range(0, count, step):
+            own = offsets[start : start + step + 1]
+            size = len(own) - 1
+            try:
+                columns = self.decode(Block([raw] * size, [memoryview(raw)] * size, own[:-1], own[1:]))
+            except Exception:
+                for at in range(size):
+                    self.explain(raw, own[at], own[at + 1], f"{where}, sample {start + at}")
+                raise
+            yield size, columns
 
     def _lengths_before(self, block: Block) -> NDArray[np.int64]:
         """Row k holds, for each sample, the total length of its first k variable-size fields."""

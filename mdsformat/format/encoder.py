@@ -60,5 +60,9 @@ class SampleEncoder:
 
     def refusal(self, column: int, number: int, error: Exception) -> Exception:
         """Say in which column and sample an encoding's error arose."""
-        kind = MissingExtraError if isinstance(error, MissingExtraError) else EncodeError
-        return kind(f"column {self.names[column]!r} ({self.declared[column]}), sample {number}: {error}")
+        message = f"column {self.names[column]!r} ({self.declared[column]}), sample {number}: {error}"
+        if isinstance(error, MissingExtraError):
+            return MissingExtraError(message)
+        refused = EncodeError(message)
+        refused.column, refused.sample = self.names[column], number
+        return refused

@@ -201,6 +201,12 @@ class Index(Sequence[ShardInfo]):
         return ShardInfo.of(self.configs[self.config_of[number]], int(self.samples[number]), raw, zipped)
 
 
+def shared_extras(all_extras: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return what still holds once the shards of several indexes are listed together."""
+    first = all_extras[0] if all_extras else {}
+    return {key: value for key, value in first.items() if all(other.get(key) == value for other in all_extras)}
+
+
 def index_bytes(entries: Iterable[ShardInfo], extras: Mapping[str, Any] | None = None) -> bytes:
     """Serialise an index. Anything of ours goes under one top-level key, where other readers ignore it."""
     document = {"shards": msgspec.to_builtins(list(entries)), "version": 2}

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from mdsformat.encodings.base import Buffer
 from mdsformat.errors import CorruptDataError
-from mdsformat.format import compression
+from mdsformat.format import compression, hashes
 from mdsformat.format.index import MAX_SHARD_BYTES, FileInfo, ShardConfig, ShardInfo
 
 
@@ -63,6 +63,18 @@ def raw_pieces(data: Buffer, file: FileInfo, info: ShardInfo, where: str) -> Ite
     if file is info.raw_data or info.compression is None:
         return [data]
     return compression.decompress(info.compression, data, info.raw_data.bytes, where)
+
+
+def load_shard(
+    data: Buffer, file: FileInfo, info: ShardInfo, where: str, every_hash: bool = False
+) -> tuple[bytes, NDArray[np.int64]]:
+    """Check the contents of one of a shard's files, and return the uncompressed shard and its offsets."""
+    file.check_size(len(data), where)
+    raw = b"".join(raw_pieces(data, file, info, where))
+    for recorded, content in {id(file): (file, data), id(info.raw_data): (info.raw_data, raw)}.values():
+        for algorithm in hashes.known(recorded.hashes)[: None if every_hash else 1]:
+            recorded.check([content], algorithm, where)
+    return raw, np.array(check_shard(raw, info, where), np.int64)
 
 
 def describe_shard(data: Buffer, basename: str, where: str) -> ShardInfo:

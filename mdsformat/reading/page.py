@@ -1,4 +1,4 @@
-"""A dataset as a self-contained piece of HTML, for notebooks."""
+"""A dataset as a self-contained piece of HTML, for a notebook or a page of its own."""
 
 import base64
 import io
@@ -21,6 +21,7 @@ _STYLE = """
 .mds td{white-space:pre-wrap;overflow-wrap:break-word;max-width:34em}.mds img{margin:0 4px 4px 0}
 .mds svg{max-width:100%}.mds svg text{fill:currentColor;font-size:12px}.mds rect{fill:#3b7dd8}
 """
+PAGE_START = '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="generator" content="mdsformat">'
 _PLOTTED_SHARDS = 4
 _BARS = 40
 
@@ -81,4 +82,13 @@ def render_html(reader: Reader, title: str, ids: Any = range(5)) -> str:
         f"in {len(catalog):,} shards, {format_bytes(int(catalog.raw_bytes.sum()))} uncompressed"
         f"{_plot(reader) if catalog.num_samples else ''}<h3>Samples</h3>"
         f'<div class="rows"><table><tr><th>id</th>{head}</tr>{rows}</table></div></div>'
+    )
+
+
+def render_page(reader: Reader, title: str, ids: Any) -> str:
+    policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+    return (
+        f'{PAGE_START}<meta name="viewport" content="width=device-width"><meta name="color-scheme" '
+        f'content="light dark"><meta http-equiv="Content-Security-Policy" content="{policy}">'
+        f'<title>{escape(printable(title))}</title><body style="margin:24px">{render_html(reader, title, ids)}'
     )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from stat import S_ISREG
+from typing import BinaryIO
 
 from mdsformat.encodings.base import Buffer
 from mdsformat.storage.files import replacing, sync_folder
@@ -32,8 +33,11 @@ class FolderStore(Store):
 
         return self._retry(name, attempt)
 
+    def open(self, name: str, size: int | None) -> BinaryIO:
+        return open(self.descriptor(name), "rb")
+
     def _read(self, name: str, span: tuple[int, int] | None) -> Buffer:
-        with open(self.descriptor(name), "rb") as file:
+        with self.open(name, None) as file:
             return os.pread(file.fileno(), span[1] - span[0], span[0]) if span else file.read()
 
     def _write(self, name: str, pieces: Sequence[Buffer], exclusive: bool) -> None:

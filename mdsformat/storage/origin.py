@@ -148,7 +148,7 @@ class Origin:
     def _version(self, number: int, info: ShardInfo) -> tuple[int, ...]:
         """Return the version marks that the shard's files had when this dataset first saw them."""
         if not self._stamps[number].any():
-            form, stat = _first_present(info, lambda file: self.store.stat(file.basename))
+            form, stat = first_present(info, lambda file: self.store.stat(file.basename))
             self._stamps[number, form] = _stamp(stat.version)
             if self.is_remote and self.store.stat(INDEX_NAME) != self._index_stat:
                 self._stamps[number, form] = 0
@@ -181,13 +181,13 @@ class Origin:
                 files[file.basename] = [data]
             self.cache.store(receipt, identity, files, size + OVERHEAD)
 
-        _first_present(info, lambda file: self.store.read_checked(file.basename, partial(accept, file)))
+        first_present(info, lambda file: self.store.read_checked(file.basename, partial(accept, file)))
 
 
 _borrowed: set[tuple[Any, ...]] = set()
 
 
-def _first_present(info: ShardInfo, action: Any) -> tuple[int, Any]:
+def first_present(info: ShardInfo, action: Any) -> tuple[int, Any]:
     """Act on the compressed file or, where the dataset has only that, on the raw one."""
     try:
         return 0, action(info.files[0])

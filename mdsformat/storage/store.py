@@ -1,13 +1,14 @@
 """One contract for every place that holds files, with the retries and errors that all of them share."""
 
 import errno
+import io
 import random
 import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from mdsformat.encodings.base import Buffer
 from mdsformat.errors import (
@@ -29,6 +30,7 @@ _FINAL: dict[type[Exception], tuple[type[StorageError], str]] = {
     PermissionError: (ForbiddenError, "forbidden"),
     FileExistsError: (ExistsError, "already exists"),
 }
+_RANGE = 8 << 20
 _SECRET_NAME = re.compile("secret|token|key|password|credential|auth|connection_string|cookie", re.IGNORECASE)
 
 
@@ -93,6 +95,12 @@ class Store(ABC):
 
     def read(self, name: str, span: tuple[int, int] | None = None) -> Buffer:
         return self._retry(name, lambda: self._read(name, span))
+
+    def open(self, name: str, size: int | None) -> BinaryIO:
+        """Open a file of a known size, to be read a range at a time."""
+        if size is None:
+            return io.BytesIO(self.read(name))
+        return io.BufferedReader(_Ranges(self, name, size), _RANGE)
 
     def read_checked(self, name: str, accept: Callable[[Buffer], T]) -> T:
         """Read a file, and read it again if `accept` finds it corrupt."""
@@ -164,3 +172,29 @@ class Store(ABC):
         for secret in _secrets(self.options):
             text = text.replace(secret, "***")
         return redact(" ".join(text.split()))
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, store: Store, name: str, size: int) -> None:
+        self._store, self._name, self._size, self._at = store, name, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def readall(self) -> bytes:
+        return self.read(self._size) or b""
+
+    def readinto(self, buffer: Any) -> int:
+        size = max(min(len(buffer), self._size - self._at), 0)
+        if size:
+            data = self._store.read(self._name, (self._at, self._at + size))
+            if len(data) != size:
+                raise StorageError(f"{self._store.where(self._name)}: became shorter while it was being read")
+            buffer[:size], self._at = data, self._at + size
+        return size

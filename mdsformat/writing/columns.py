@@ -54,7 +54,9 @@ def encode_column(encoding: Encoding, values: Any) -> Field | None:
 def _from_list(encoding: Encoding, values: Any) -> Field | None:
     if isinstance(encoding, numbers.Scalar) and (kinds := set(map(type, values))) in ({int}, {float}, {bool}):
         return _from_numpy(encoding, np.array(values, kinds.pop()))
-    return None
+    if type(encoding) is text.Str:
+        return from_bytes(list(map(str.encode, values)), None)
+    return from_bytes(encoding.encode_many(values), None) if type(encoding) is Json else None
 
 
 def _from_numpy(encoding: Encoding, values: NDArray[Any]) -> Field | None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mdsformat.errors import ConfigError, CorruptDataError, ExistsError, NotFoundError
-from mdsformat.format.index import INDEX_NAME, Index, ShardInfo, index_bytes
+from mdsformat.format.index import INDEX_NAME, Index, ShardInfo, index_bytes, shared_extras
 from mdsformat.format.shard import describe_shard
 from mdsformat.storage.folder import FolderStore
 from mdsformat.storage.store import FileStat, Patience, Store
@@ -46,9 +46,8 @@ def merge_index(
     for entry in entries:
         _check_present(store, entry, files)
         unique.setdefault(_identity(store, entry.raw_data.basename), entry)
-    extras = [index.extras for index in indexes.values() if len(index)]
-    shared = extras[0] if extras and all(other == extras[0] for other in extras) else None
-    destination.write(INDEX_NAME, [index_bytes(unique.values(), shared)])
+    extras = shared_extras([index.extras for index in indexes.values() if len(index)])
+    destination.write(INDEX_NAME, [index_bytes(unique.values(), extras)])
 
 
 def _folder_under(store: Store, item: Out) -> str:

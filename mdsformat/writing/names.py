@@ -1,7 +1,8 @@
 """The names of the files that writers make."""
 
 import re
-from typing import Any
+import secrets
+from typing import Any, NamedTuple
 
 from mdsformat.format.compression import EXTENSIONS
 
@@ -10,6 +11,7 @@ LOCK = ".mdsformat-write.lock"
 
 # Shards of a later version replace a dataset without touching the files that its index lists.
 SHARD = re.compile(rf"shard\.(?P<number>\d+)(?:\.v(?P<version>\d+))?\.mds(?:\.(?:{'|'.join(EXTENSIONS)}))?")
+_PART = re.compile(r"part\.(\d+)\.([0-9a-f]{8})([0-9a-f]{8})/")
 
 
 def shard_name(number: int, version: int = 1) -> str:
@@ -20,6 +22,27 @@ def parse_shard_name(name: str) -> tuple[int, int] | None:
     """Return the version and number of a file named as a shard is."""
     match = SHARD.fullmatch(name)
     return (int(match["version"] or 1), int(match["number"])) if match else None
+
+
+class PartName(NamedTuple):
+    """The folder of one attempt at one partition of a parallel write."""
+
+    number: int
+    run: str
+    attempt: str
+
+    def __str__(self) -> str:
+        return f"part.{self.number:05d}.{self.run}{self.attempt}"
+
+
+def part_of(name: str) -> PartName | None:
+    """Return the part that a file lies in."""
+    match = _PART.match(name)
+    return PartName(int(match[1]), match[2], match[3]) if match else None
+
+
+def token() -> str:
+    return secrets.token_hex(4)
 
 
 def natural(name: str) -> list[list[Any]]:

@@ -39,11 +39,8 @@ class ShardLog:
 
     def _own_files(self) -> list[str]:
         """One file for each shard of this write that is in the folder, in order."""
-        journal, files = self._transaction.journal, {}
-        for name in sorted(self._transaction.names, key=natural):
-            if (key := parse_shard_name(name)) and key[0] == journal.version and key[1] >= journal.first:
-                files[key] = name
-        return list(files.values())
+        names = sorted(filter(self._transaction.journal.wrote, self._transaction.names), key=natural)
+        return list({parse_shard_name(name): name for name in names}.values())
 
     def _recover(self) -> list[ShardInfo]:
         """Read back the shards stored since the journal was saved, up to the first that is missing or cut."""

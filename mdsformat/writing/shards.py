@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -50,13 +51,14 @@ class ShardOptions:
         )
 
     def config(self, encoder: SampleEncoder) -> ShardConfig:
-        return ShardConfig(
-            column_names=encoder.names,
-            column_encodings=encoder.stored,
-            column_sizes=encoder.sizes,
-            compression=self.compression,
-            hashes=self.hashes,
-            size_limit=self.size_limit,
+        return self.config_like(
+            ShardConfig(column_names=encoder.names, column_encodings=encoder.stored, column_sizes=encoder.sizes)
+        )
+
+    def config_like(self, other: ShardConfig) -> ShardConfig:
+        """Return the config of a shard that has the columns of `other`, and these options."""
+        return msgspec.structs.replace(
+            other, compression=self.compression, hashes=self.hashes, size_limit=self.size_limit
         )
 
 

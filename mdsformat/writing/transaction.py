@@ -1,11 +1,6 @@
-"""One change to a dataset: claim its folder, write shards, then publish the index in one step.
-
-A journal in the folder says which write is under way, so that it can be resumed, and so that a writer finds out if
-another has taken over. On a file system a lock also refuses the second writer at once.
-"""
+"""One change to a dataset: claim its folder, write shards, then publish the index in one step."""
 
 import os
-import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -14,54 +9,14 @@ import msgspec
 
 from mdsformat.errors import ConfigError, CorruptDataError, ExistsError, StorageError
 from mdsformat.format import hashes
-from mdsformat.format.index import INDEX_NAME, Index, ShardInfo, index_bytes
-from mdsformat.storage.files import TEMPORARY_PREFIX, lock_file, map_file
-from mdsformat.storage.folder import FolderStore
+from mdsformat.format.index import INDEX_NAME, Index, ShardInfo, index_bytes, shared_extras
+from mdsformat.storage.files import TEMPORARY_PREFIX
 from mdsformat.storage.store import Store
 from mdsformat.writing.destination import Destination
-from mdsformat.writing.names import JOURNAL, LOCK, parse_shard_name, shard_name
+from mdsformat.writing.journal import FolderLock, Journal, check_owner, read_journal
+from mdsformat.writing.names import JOURNAL, parse_shard_name, part_of, shard_name, token
 
 MODES = ("create", "overwrite", "append", "resume")
-
-
-class Journal(msgspec.Struct):
-    owner: str
-    job: str
-    """What is being written, so that a resume with other columns is refused."""
-    base: str | None
-    """The hash of the index when the write began."""
-    appends: bool
-    version: int
-    first: int
-    stored: list[ShardInfo] = []
-    obsolete: list[str] = []
-
-
-class FolderLock:
-    """Keeps a second writer out of a folder, without holding a descriptor."""
-
-    def __init__(self, store: Store) -> None:
-        self._path = store.path / LOCK if isinstance(store, FolderStore) else None
-        if self._path is None:
-            return
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            descriptor = lock_file(self._path, wait=False)
-        except OSError as error:
-            raise StorageError(f"{store.where()}: cannot write here ({error.strerror})") from None
-        if descriptor is None:
-            raise ExistsError(
-                f"{store.where()}: another writer is using this folder; give each its own, then merge_index"
-            )
-        # Where a file system cannot map, the journal still keeps two writers from both succeeding.
-        with suppress(OSError):
-            self._hold = map_file(descriptor, 1)
-        os.close(descriptor)
-
-    def release(self) -> None:
-        if self._path is not None:
-            self._path.unlink(missing_ok=True)
-        self._path = self._hold = None
 
 
 def _listed(entries: Iterable[ShardInfo]) -> set[str]:
@@ -69,10 +24,10 @@ def _listed(entries: Iterable[ShardInfo]) -> set[str]:
 
 
 class Transaction:
-    def __init__(self, destination: Destination, mode: str, job: str) -> None:
+    def __init__(self, destination: Destination, mode: str, job: str, in_parts: bool = False) -> None:
         if mode not in MODES:
             raise ConfigError(f"mode must be one of {', '.join(MODES)}; got {mode!r}")
-        self.destination, self._store = destination, destination.store
+        self.destination, self._store, self._in_parts = destination, destination.store, in_parts
         self._lock = FolderLock(self._store)
         try:
             self._begin(mode, job)
@@ -81,57 +36,57 @@ class Transaction:
             raise
 
     def _begin(self, mode: str, job: str) -> None:
-        where, names = self._store.where(), set(self._store.list(deep=False))
-        data = self._store.read_if_present(INDEX_NAME) if INDEX_NAME in names else None
+        where, self.names = self._store.where(), set(self._store.list(deep=False))
+        data = self._store.read_if_present(INDEX_NAME) if INDEX_NAME in self.names else None
         if data is not None and mode == "create":
             raise ExistsError(f"{where} already holds a dataset; pass mode='overwrite' or 'append', or write elsewhere")
-        self._base = base = None if data is None else hashes.digest("xxh3_64", [data])
+        self._base = _digest(data)
         self.old = _parse_old(data, self._store, lenient=mode == "overwrite")
-        copied = self._check_copy(mode)
-        earlier = self._read_journal() if JOURNAL in names else None
-        if earlier and base is not None and earlier.base != base:
-            # That write published its index, and stopped while it was clearing up.
-            self._remove(earlier.obsolete, self.old)
-            self._store.delete(JOURNAL)
-            earlier, names = None, set(self._store.list(deep=False))
-        shards = {name: key for name in names if (key := parse_shard_name(name))}
+        self._check_copy(mode)
+        earlier = self._unfinished_write()
+        if self._in_parts or (earlier and earlier.run):
+            self.names |= set(filter(part_of, self._store.list()))
         self.resumed = earlier is not None and mode == "resume"
-        if earlier and self.resumed:
-            if earlier.job != job:
-                raise ConfigError(f"{where}: the unfinished write had other columns; use the same, or overwrite")
-            self.journal = earlier
-        else:
-            unfinished = [
-                name
-                for name, key in shards.items()
-                if earlier and key[0] == earlier.version and key[1] >= earlier.first
-            ]
-            stray = unfinished or (list(shards) if data is None else [])
-            if stray and mode in ("create", "append"):
-                raise ExistsError(
-                    f"{where} holds shards that no index lists; pass mode='resume' to go on from them or "
-                    "mode='overwrite' to start again, or run rebuild_index if the index was lost"
-                )
-            self._remove(unfinished, self.old)
-            keys = [key for name, key in shards.items() if name not in unfinished]
-            keys += [key for name in _listed(self.old) | copied if (key := parse_shard_name(name))]
-            version, first = max(keys, default=(1, -1))
-            if mode == "overwrite":
-                version, first = min(set(range(1, version + 2)) - {key[0] for key in keys}), -1
-            elif data is None:
-                first = -1
-            self.journal = Journal("", job, base, mode != "overwrite", version, first + 1)
-        self.journal.owner = secrets.token_hex(8)
-        self._store.write(
-            JOURNAL, [msgspec.json.encode(self.journal)], exclusive=earlier is None and JOURNAL not in names
-        )
-        self.names = names
-        for name in names:
+        if earlier and self.resumed and earlier.job != job:
+            raise ConfigError(f"{where}: the unfinished write had other columns; use the same, or overwrite")
+        self.journal = earlier if earlier and self.resumed else self._new_journal(mode, job, earlier)
+        self.journal.owner = token() + token()
+        self._store.write(JOURNAL, [msgspec.json.encode(self.journal)], exclusive=JOURNAL not in self.names)
+        for name in self.names:
             if name.startswith(TEMPORARY_PREFIX):
                 self._store.delete(name)
 
-    def _check_copy(self, mode: str) -> set[str]:
-        """Return the files of the dataset that the local copy holds, if it may be replaced."""
+    def _unfinished_write(self) -> Journal | None:
+        earlier = read_journal(self._store) if JOURNAL in self.names else None
+        if earlier is None or self._base in (None, earlier.base):
+            return earlier
+        # That write published its index, and stopped while it was clearing up.
+        self._remove(earlier.obsolete, self.old)
+        self._store.delete(JOURNAL)
+        self.names = set(self._store.list(deep=False))
+        return None
+
+    def _new_journal(self, mode: str, job: str, earlier: Journal | None) -> Journal:
+        """Clear away an unfinished write, and choose names that no file of the dataset has."""
+        unfinished = set(filter(earlier.wrote, self.names)) if earlier else set()
+        stray = unfinished or (self._base is None and any(map(_is_ours, self.names)))
+        if stray and (mode in ("create", "append") or (mode == "resume" and self._in_parts)):
+            raise ExistsError(
+                f"{self._store.where()} holds shards that no index lists; pass mode='resume' to go on from them or "
+                "mode='overwrite' to start again, or run rebuild_index if the index was lost"
+            )
+        self._remove(unfinished, self.old)
+        self.names -= unfinished
+        keys = [key for name in self.names | _listed([*self.old, *self._old_copy]) if (key := parse_shard_name(name))]
+        version, last = max(keys, default=(1, -1))
+        if mode == "overwrite":
+            version, last = min(set(range(1, version + 2)) - {key[0] for key in keys}), -1
+        elif self._base is None:
+            last = -1
+        return Journal("", job, self._base, mode != "overwrite", version, last + 1, token() * self._in_parts)
+
+    def _check_copy(self, mode: str) -> None:
+        """Refuse a local copy that holds some other dataset."""
         copy = self.destination.copy
         data = copy.read_if_present(INDEX_NAME) if copy else None
         self._old_copy = _parse_old(data, copy, lenient=True) if copy else Index([])
@@ -139,13 +94,6 @@ class Transaction:
             raise ExistsError(
                 f"{copy.where()} already holds a dataset; pass mode='overwrite', or keep the copy elsewhere"
             )
-        return _listed(self._old_copy)
-
-    def _read_journal(self) -> Journal | None:
-        try:
-            return msgspec.json.decode(self._store.read_if_present(JOURNAL) or b"", type=Journal)
-        except msgspec.MsgspecError:
-            return None
 
     @property
     def kept(self) -> Index:
@@ -156,30 +104,33 @@ class Transaction:
         return shard_name(self.journal.first + number, self.journal.version)
 
     def check_owner(self) -> None:
-        found = self._read_journal()
-        if found is None or found.owner != self.journal.owner:
-            raise ExistsError(f"{self._store.where()}: another writer took over this dataset, so this one has stopped")
+        check_owner(self._store, self.journal.owner)
 
     def save_journal(self) -> None:
         self.check_owner()
         self._store.write(JOURNAL, [msgspec.json.encode(self.journal)])
 
-    def publish(self, new: Sequence[ShardInfo], extras: Mapping[str, Any] | None = None) -> None:
-        """Swap in the index. Only then delete the shards that it replaces."""
+    def publish(self, new: Sequence[ShardInfo], extras: Mapping[str, Any] | None = None, job: str = "") -> None:
+        """Swap in the index. Only then delete the shards that it replaces. `job` records what wrote it last."""
         entries = [*self.kept, *new]
         self.check_owner()
-        data = self._store.read_if_present(INDEX_NAME)
-        if (None if data is None else hashes.digest("xxh3_64", [data])) != self._base:
+        if _digest(self._store.read_if_present(INDEX_NAME)) != self._base:
             raise ExistsError(f"{self._store.where()}: another writer published a dataset here meanwhile")
-        if not self.journal.appends and (obsolete := self._replaced()):
+        if obsolete := ([] if self.journal.appends else self._replaced()) + self._own_parts():
             self.journal.obsolete = obsolete
             self.save_journal()
-        if len(self.kept) and extras != self.kept.extras:
-            # What the index says about all of its shards no longer holds once different ones are added.
-            extras = None if new else self.kept.extras
-        self.destination.write(INDEX_NAME, [index_bytes(entries, extras)])
+        extras = shared_extras([own for own, shards in ((self.kept.extras, self.kept), (extras or {}, new)) if shards])
+        self.destination.write(INDEX_NAME, [index_bytes(entries, extras | ({"job": job} if job else {}))])
         self._remove(self.journal.obsolete, entries)
         self.close(discard=True)
+
+    def _own_parts(self) -> list[str]:
+        """The files of every attempt at every partition."""
+        return list(filter(self.journal.wrote, self._store.list())) if self._in_parts else []
+
+    def discard_parts(self) -> None:
+        self.check_owner()
+        self._remove(self._own_parts(), self.old)
 
     def _remove(self, names: Iterable[str], spare: Iterable[ShardInfo]) -> None:
         in_use = _listed(spare)
@@ -189,7 +140,7 @@ class Transaction:
 
     def _replaced(self) -> list[str]:
         """The old dataset's shards, and those of its parts' indexes that list nothing else."""
-        files = _listed(self.old) | _listed(self._old_copy) | {name for name in self.names if parse_shard_name(name)}
+        files = _listed(self.old) | _listed(self._old_copy) | set(filter(_is_ours, self.names))
         indexes = []
         for folder in {folder for name in files for folder in _parents(name)}:
             with suppress(StorageError, CorruptDataError):
@@ -205,6 +156,14 @@ class Transaction:
                 self._store.delete(JOURNAL)
         finally:
             self._lock.release()
+
+
+def _is_ours(name: str) -> bool:
+    return bool(parse_shard_name(name) or part_of(name))
+
+
+def _digest(index: bytes | None) -> str | None:
+    return None if index is None else hashes.digest("xxh3_64", [index])
 
 
 def _parents(name: str) -> list[str]:

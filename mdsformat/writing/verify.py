@@ -4,18 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from mdsformat.errors import ConfigError, CorruptDataError, NotFoundError, UnsafeDataError
 from mdsformat.format import hashes
-from mdsformat.format.decoder import Block, SampleDecoder
+from mdsformat.format.decoder import SampleDecoder
 from mdsformat.format.index import ShardInfo
-from mdsformat.format.shard import check_shard, raw_pieces
+from mdsformat.format.shard import load_shard
 from mdsformat.storage.store import Store
 from mdsformat.storage.urls import Location, open_store
 from mdsformat.writing.progress import progress
-
-_BLOCK = 256
 
 
 @dataclass
@@ -73,18 +69,6 @@ def _verify_shard(store: Store, info: ShardInfo, decoder: SampleDecoder) -> None
     if not present:
         raise NotFoundError(f"{store.where(info.files[0].basename)}: not found")
     for file in (file for file in info.files if file.basename in present):
-        where, data = store.where(file.basename), present[file.basename]
-        file.check_size(len(data), where)
-        raw = b"".join(raw_pieces(data, file, info, where))
-        for recorded, content in {id(file): (file, data), id(info.raw_data): (info.raw_data, raw)}.values():
-            for algorithm in hashes.known(recorded.hashes):
-                recorded.check([content], algorithm, where)
-        offsets = np.array(check_shard(raw, info, where), np.int64)
-        whole = Block([raw] * info.samples, [memoryview(raw)] * info.samples, offsets[:-1], offsets[1:])
-        for start in range(0, info.samples, _BLOCK):
-            try:
-                decoder.decode(whole.part(start, start + _BLOCK))
-            except Exception:
-                for number in range(start, min(start + _BLOCK, info.samples)):
-                    decoder.explain(raw, offsets[number], offsets[number + 1], f"{where}, sample {number}")
-                raise
+        where = store.where(file.basename)
+        for _ in decoder.decode_shard(*load_shard(present[file.basename], file, info, where, every_hash=True), where):
+            pass

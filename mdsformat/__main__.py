@@ -1,0 +1,3 @@
+from mdsformat.cli.main import main
+
+main(prog_name="mdsformat")

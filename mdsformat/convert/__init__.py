@@ -1,0 +1,1 @@
+"""Files and dataframes in and out, and writing in parallel."""

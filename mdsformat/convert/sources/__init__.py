@@ -1,0 +1,1 @@
+"""Each kind of input file, cut into pieces that are read independently."""

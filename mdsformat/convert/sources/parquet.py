@@ -1,0 +1,104 @@
+"""Parquet files, with the columns that folders such as `lang=en` stand for."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mdsformat.convert.batch import Batch, counting_from, rows_per_batch
+from mdsformat.convert.sources import csv_cells
+from mdsformat.convert.sources.files import File
+from mdsformat.convert.sources.piece import Format, Piece, Request
+from mdsformat.convert.workers import Workers
+from mdsformat.errors import ConfigError, CorruptDataError, MDSError
+
+_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[Any]:
+    with file.open() as data:
+        try:
+            yield pq.ParquetFile(data, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+        except MDSError:
+            raise
+        except (pa.ArrowException, OSError) as error:
+            raise CorruptDataError(f"{file}: cannot be read as Parquet: {error}") from error
+
+
+def _folder_values(files: Sequence[File]) -> list[dict[str, Any]]:
+    """As in a CSV column, they are integers only if all are written as integers are."""
+    found = [
+        {unquote(name): unquote(text) for name, text in re.findall(r"([^/=]+)=([^/]*)/", file.name)} for file in files
+    ]
+    for name in {name for own in found for name in own}:
+        texts = [own[name] for own in found if own.get(name, _NULL_FOLDER) != _NULL_FOLDER]
+        is_int = all(0 < len(text) < 19 for text in texts) and csv_cells.narrow(["int"], texts)
+        for own in (own for own in found if name in own):
+            value = None if own[name] == _NULL_FOLDER else int(own[name]) if is_int else own[name]
+            own[name] = pa.scalar(value, pa.int64() if is_int else pa.string())
+    return found
+
+
+@dataclass(frozen=True)
+class ParquetFormat(Format):
+    filters: Any
+
+    def pieces(self, files: Sequence[File], request: Request, workers: Workers) -> list[Piece]:
+        pieces: list[Piece] = []
+        for file, constants in zip(files, _folder_values(files)):
+            with _opened(file) as opened:
+                groups = [opened.metadata.row_group(n) for n in range(opened.num_row_groups)]
+            start = size = 0
+            for number, group in enumerate(groups, 1):
+                size += group.total_byte_size
+                if size >= (request.blocksize or 1 << 62) or number == len(groups):
+                    pieces.append(_RowGroups(file, size, range(start, number), constants, self.filters))
+                    start, size = number, 0
+        return pieces
+
+
+@dataclass(frozen=True)
+class _RowGroups(Piece):
+    groups: range
+    constants: dict[str, Any]
+    filters: Any
+
+    def _needed(self, names: list[str], columns: tuple[str, ...] | None) -> list[str]:
+        if columns is None or (self.filters is not None and not isinstance(self.filters, list)):
+            return [name for name in names if not _PANDAS_INDEX.fullmatch(name) or name in (columns or ())]
+        terms = [term for each in self.filters or () for term in ([each] if isinstance(each[0], str) else each)]
+        return [name for name in names if name in columns or name in [term[0] for term in terms]]
+
+    def batches(self, columns: tuple[str, ...] | None) -> Iterator[Batch]:
+        with _opened(self.file) as opened:
+            names = self._needed(opened.schema_arrow.names, columns)
+            first = sum(opened.metadata.row_group(n).num_rows for n in range(self.groups.start))
+            for number in self.groups:
+                group = opened.metadata.row_group(number)
+                size = rows_per_batch(group.num_rows, group.total_byte_size)
+                for table in opened.iter_batches(size, [number], names, use_threads=False):
+                    where, first = counting_from(str(self.file), first), first + len(table)
+                    for name, value in self.constants.items():
+                        if name not in table.schema.names:
+                            table = table.append_column(name, pa.repeat(value, len(table)))
+                    if self.filters is not None:
+                        table, where = self._filtered(table), partial(_near, where)
+                    yield Batch.of_table(table, where, columns)
+
+    def _filtered(self, table: Any) -> Any:
+        try:
+            return pa.table(table).filter(pq.filters_to_expression(self.filters))
+        except (ValueError, TypeError, pa.ArrowException) as error:
+            raise ConfigError(f"{self.file}: the filters do not apply: {str(error).splitlines()[0]}") from None
+
+
+def _near(where: Any, row: int) -> str:
+    return f"{where(row)} or later"
