@@ -4,10 +4,10 @@ PEERS := .venv-peers/bin
 # The peers' environment has this checkout on its path, not installed.
 WITH_S3 := PYTHONPATH=$(CURDIR) PATH=$(CURDIR)/.tools/bin:$$PATH
 
-.PHONY: demo test lint test-clouds test-peers bench bench-quick
+.PHONY: demo test lint docs fuzz test-install test-clouds test-peers bench bench-quick
 
 demo: .venv/ready
-	$(DEV)/python docs/demo.py
+	$(DEV)/python docs/examples/demo.py
 
 test: .venv/ready
 	$(DEV)/python -m pytest -q -n 2 --dist loadfile
@@ -18,6 +18,17 @@ lint: .venv/ready
 	$(DEV)/mypy
 	$(DEV)/lint-imports --no-cache
 
+docs: .venv/ready
+	$(DEV)/mkdocs build --quiet --strict
+
+# Ten minutes for each parser. atheris builds on few platforms, so it is not among the pinned versions.
+fuzz: .venv/ready
+	$(DEV)/pip install -q atheris==3.0.0
+	for target in index shard value; do $(DEV)/python -m tests.fuzz $$target $(ARGS) || exit 1; done
+
+test-install: .venv/ready
+	$(DEV)/python -m pytest -q tests/install
+
 test-clouds: .venv/ready .tools/azurite
 	$(DEV)/python -m pytest -q tests/clouds
 
@@ -25,8 +36,11 @@ test-peers: .venv-peers/ready .tools/bin/weed
 	$(WITH_S3) $(PEERS)/python -m pytest -q tests/peers
 
 bench: .venv-peers/ready .tools/bin/weed
+	$(PEERS)/python -m compileall -q mdsformat
 	$(PEERS)/python -m benchmarks $(ARGS)
+	$(PEERS)/python -m benchmarks.costs
 	$(PEERS)/python -m benchmarks.startup
+	$(WITH_S3) $(PEERS)/python -m benchmarks.convert
 	$(WITH_S3) $(PEERS)/python -m benchmarks.remote
 
 bench-quick: .venv-peers/ready

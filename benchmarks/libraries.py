@@ -1,43 +1,19 @@
 """Each library behind the same few calls, with its best settings."""
 
+import datasets
 import litdata.streaming.downloader
-import numpy as np
 import streaming
+import torch
 from litdata.streaming import Cache
 from streaming.base.util import clean_stale_shared_memory
 
 import mdsformat
+from benchmarks.workloads import JpegFile
 
 # litdata has no setting that lets its fastest client talk to a server without TLS.
 litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
 
 BATCH = 256
-_WORDS = ["the", "of", "stream", "training", "shard", "gradient", "a", "sample", "network", "epoch", "is", "data"]
-
-
-def _words(rng, count):
-    return [_WORDS[i] for i in rng.integers(len(_WORDS), size=count)]
-
-
-# The columns, a maker of samples, and how many samples a full run takes.
-WORKLOADS = {
-    "JSON lists": (
-        {"data1": "json", "data2": "json", "label": "int64"},
-        lambda rng: {"data1": _words(rng, 4), "data2": rng.random(4).round(4).tolist(), "label": int(rng.integers(9))},
-        100_000,
-    ),
-    "2 KB text": ({"text": "str"}, lambda rng: {"text": " ".join(_words(rng, 370))}, 100_000),
-    "8 KB tokens": (
-        {"tokens": "ndarray:int32:2048"},
-        lambda rng: {"tokens": rng.integers(50_000, size=2048, dtype=np.int32)},
-        50_000,
-    ),
-    "16 scalars": (
-        {f"c{i:02}": "int64" if i % 2 else "float64" for i in range(16)},
-        lambda rng: {f"c{i:02}": int(rng.integers(999)) if i % 2 else rng.random() for i in range(16)},
-        100_000,
-    ),
-}
 
 
 def _subclass(base):
@@ -46,6 +22,20 @@ def _subclass(base):
             return super().__getitem__(at)
 
     return Subclass
+
+
+def _by_column(samples):
+    """The peers' collation fails on ragged values and on images, so they get the cheapest one there is."""
+    return {name: [sample[name] for sample in samples] for name in samples[0]}
+
+
+def _each_value(samples, kind, change):
+    """Change the values of one type, once for each distinct sample."""
+    if not any(isinstance(value, kind) for value in samples[0].values()):
+        return samples
+    distinct = {id(sample): sample for sample in samples}
+    changed = {key: {k: change(v) if isinstance(v, kind) else v for k, v in s.items()} for key, s in distinct.items()}
+    return [changed[id(sample)] for sample in samples]
 
 
 class Ours:
@@ -60,20 +50,40 @@ class Ours:
         kind = _subclass(self.module.StreamingDataset) if subclass else self.module.StreamingDataset
         return kind(local=local, remote=remote, shuffle=True, batch_size=BATCH, **dict(self.options))
 
-    def loader(self, dataset, workers):
-        return self.module.StreamingDataLoader(dataset, batch_size=BATCH, num_workers=workers)
+    def prepare(self, samples):
+        """Return the samples in the form that this library writes fastest."""
+        return samples
+
+    def loader(self, dataset, workers, plain=False, ragged=False):
+        kind = torch.utils.data.DataLoader if plain else self.module.StreamingDataLoader
+        collate = _by_column if ragged and self.module is not mdsformat else None
+        return kind(dataset, batch_size=BATCH, num_workers=workers, collate_fn=collate)
 
 
 class Mosaic(Ours):
     name, module, options = "mosaicml-streaming", streaming, (("predownload", 100_000),)
+
+    def prepare(self, samples):
+        return _each_value(samples, JpegFile, JpegFile.opened)
 
     def open(self, *arguments, **options):
         clean_stale_shared_memory()
         return super().open(*arguments, **options)
 
 
+class Boxed(list):
+    pass
+
+
 class Litdata(Ours):
     name, module = "litdata", litdata
+
+    def prepare(self, samples):
+        samples = _each_value(samples, JpegFile, JpegFile.opened)
+        if len({len(value) for sample in samples[:50] for value in sample.values() if isinstance(value, list)}) < 2:
+            return samples
+        # It flattens lists and needs one structure for all samples, so lists that vary go in a box that it pickles.
+        return _each_value(samples, list, Boxed)
 
     def write(self, out, columns, samples, compression=None, shard_bytes=1 << 26):
         cache = Cache(out, chunk_bytes=shard_bytes, compression=compression)
@@ -87,4 +97,39 @@ class Litdata(Ours):
         return kind(remote, cache_dir=local, shuffle=True) if remote else kind(local, shuffle=True)
 
 
+class HuggingFace(Ours):
+    """Timed on shuffled batches only."""
+
+    name = "datasets"
+
+    def write(self, out, columns, samples, compression=None):
+        table = datasets.concatenate_datasets(
+            [datasets.Dataset.from_list(samples[at : at + 2000]) for at in range(0, len(samples), 2000)]
+        )
+        for name in (name for name, encoding in columns.items() if encoding == "jpeg"):
+            table = table.cast_column(name, datasets.Image())
+        table.save_to_disk(out)
+
+    def open(self, local, subclass=False):
+        dataset = datasets.load_from_disk(local).shuffle(seed=0, keep_in_memory=True)
+        # Arrays come fastest as NumPy, and everything else as Python values.
+        has_arrays = any(isinstance(v, list) and len(v) > 64 for v in dataset[0].values())
+        return _Batches(dataset.with_format("numpy") if has_arrays else dataset)
+
+    def loader(self, dataset, workers, plain=False, ragged=False):
+        return torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=workers, collate_fn=dict)
+
+
+class _Batches:
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __len__(self):
+        return -(-len(self.dataset) // BATCH)
+
+    def __getitem__(self, number):
+        return self.dataset[number * BATCH : (number + 1) * BATCH]
+
+
+datasets.disable_progress_bars()
 LIBRARIES = [Ours(), Mosaic(), Litdata()]

@@ -13,9 +13,9 @@ from statistics import median
 from unittest import mock
 
 import boto3
-import numpy as np
 
 from benchmarks.servers import LOOPBACK_ONLY, delayed, seaweed
+from benchmarks.workloads import WORKLOADS
 
 SAMPLES, SHARD_BYTES, ROUNDS = 32_000, 8 << 20, 3
 
@@ -85,11 +85,9 @@ def main():
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     use(LOOPBACK_ONLY["AWS_ENDPOINT_URL"])
-    from benchmarks.libraries import LIBRARIES, WORKLOADS
+    from benchmarks.libraries import LIBRARIES
 
-    columns, make, _ = WORKLOADS["8 KB tokens"]
-    rng = np.random.default_rng(0)
-    samples = [make(rng) for _ in range(SAMPLES)]
+    columns, samples = WORKLOADS["8 KB tokens"].columns, WORKLOADS["8 KB tokens"].samples(SAMPLES)
     with tempfile.TemporaryDirectory() as root, seaweed(root, "bench") as url, delayed(url, 0.03) as slow:
         client = boto3.client("s3", endpoint_url=url)
         for library in LIBRARIES:

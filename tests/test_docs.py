@@ -17,4 +17,4 @@ def test_examples_run(name, tmp_path):
 
 
 def test_the_demo_checks_every_sample():
-    assert "every sample came back once" in python("from docs.demo import main; main()")
+    assert "every sample came back once" in python("from docs.examples.demo import main; main()")

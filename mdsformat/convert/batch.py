@@ -1,6 +1,7 @@
 """A run of samples held by column, whatever they were read from."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 from operator import itemgetter
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mdsformat.encodings.json import Json
+from mdsformat.encodings.json import Json, Parsed
 from mdsformat.errors import EncodeError, MDSError
 from mdsformat.writing import arrow_values as arrow
 from mdsformat.writing.batches import columns_of, normalise
@@ -66,14 +67,13 @@ class Batch:
         cls, rows: Sequence[Mapping[str, Any]], where: Callable[[int], str], wanted: Collection[str] | None
     ) -> "Batch":
         """A field that only some rows have is None in the others."""
-        if wanted is None and len(set(map(len, rows))) == 1:
-            try:
-                return cls({name: list(map(itemgetter(name), rows)) for name in rows[0]}, len(rows), where)
-            except KeyError:
-                pass
+        column = Parsed if type(rows) is Parsed else list
+        if wanted is not None or len(set(map(len, rows))) == 1:
+            with suppress(KeyError):
+                return cls({name: column(map(itemgetter(name), rows)) for name in wanted or rows[0]}, len(rows), where)
         names = dict.fromkeys(chain.from_iterable(rows))
         chosen = [name for name in (names if wanted is None else wanted) if name in names]
-        return cls({name: [row.get(name) for row in rows] for name in chosen}, len(rows), where)
+        return cls({name: column([row.get(name) for row in rows]) for name in chosen}, len(rows), where)
 
     def values(self, name: str) -> list[Any]:
         """Return a column as Python values."""

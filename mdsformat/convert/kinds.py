@@ -123,7 +123,8 @@ def kind_of_column(values: Any, arrow_type: Any = None) -> Kind:
         return Kind(_arrow_base(values), values.null_count > 0, pack_type(arrow_type or values.type))
     if isinstance(values, np.ndarray) and values.dtype != object:
         return kind_of_value(values[0])
-    examples: dict[Any, Any] = dict(zip(map(type, values), values))
+    is_uniform = len(set(map(type, values))) == 1
+    examples: dict[Any, Any] = dict(zip(map(type, values), values[:1] if is_uniform else values))
     if examples.pop(np.ndarray, None) is not None:
         examples |= {value.dtype: value for value in values if type(value) is np.ndarray}
     return reduce(Kind.join, map(kind_of_value, examples.values()))

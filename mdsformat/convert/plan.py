@@ -1,5 +1,6 @@
 """Pieces of files, grouped into partitions, and what is done to their batches on the way."""
 
+import gc
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -85,8 +86,15 @@ class Write:
     partition: Partition
 
     def __call__(self, writer: PartWriter) -> None:
-        for batch in self.partition.as_read():
-            writer.write_batch(batch)
+        # Parsed values hold no cycles, and looking for some took half of the time.
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            for batch in self.partition.as_read():
+                writer.write_batch(batch)
+        finally:
+            if was_enabled:
+                gc.enable()
 
     def __str__(self) -> str:
         return str(self.partition)

@@ -30,10 +30,14 @@ def pack_shape(shape: tuple[int, ...]) -> bytes:
     return struct.pack(f"<B{len(shape)}{'BHIQ'[width]}", len(shape) << 2 | width, *shape)
 
 
+# By the byte that begins a shape.
+_SHAPES = [struct.Struct(f"<x{code >> 2}{'BHIQ'[code & 3]}") for code in range(256)]
+
+
 def _unpack_shape(data: Buffer, at: int) -> tuple[tuple[int, ...], int]:
     """Return the shape stored at `at`, and where it ends."""
-    ndim, width = data[at] >> 2, data[at] & 3
-    return struct.unpack_from(f"<{ndim}{'BHIQ'[width]}", data, at + 1), at + 1 + (ndim << width)
+    layout = _SHAPES[data[at]]
+    return layout.unpack_from(data, at), at + layout.size
 
 
 def cast_exactly(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -81,7 +85,7 @@ def _refuse_items(value: Any) -> NDArray[Any]:
 class Array(Encoding):
     """An array whose shape, and perhaps dtype, is stored with each value."""
 
-    takes_views = True
+    light = takes_views = True
 
     def __init__(self, dtype: str | None = None) -> None:
         self.dtype = None if dtype is None else np.dtype(dtype)
@@ -97,15 +101,18 @@ class Array(Encoding):
 
     def _header(self, data: Buffer) -> tuple[np.dtype[Any], tuple[int, ...], int]:
         if self.dtype is not None:
-            return self.dtype, *_unpack_shape(data, 0)
+            layout = _SHAPES[data[0]]
+            return self.dtype, layout.unpack_from(data), layout.size
         if data[0] not in _DTYPE_OF:
             raise ValueError(f"{data[0]} is not an array dtype code")
         return _DTYPE_OF[data[0]], *_unpack_shape(data, 1)
 
     def decode(self, data: Buffer) -> NDArray[Any]:
         dtype, shape, start = self._header(data)
-        values = np.frombuffer(data, dtype, -1, start)
-        return (values if shape == values.shape else values.reshape(shape)).copy()
+        values = np.ndarray(shape, dtype, bytearray(data[start:]))
+        if values.nbytes != len(data) - start:
+            raise ValueError(f"{len(data) - start} bytes are not an array of {dtype} with shape {shape}")
+        return values
 
     def decode_stacked(self, items: Sequence[Any]) -> NDArray[Any] | None:
         if len(set(map(len, items))) != 1:

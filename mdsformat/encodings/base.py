@@ -26,6 +26,9 @@ class Encoding(ABC):
     unsafe: bool = False
     """Whether decoding can run code, so that reading needs `allow_unsafe_types=True`."""
 
+    light: bool = False
+    """Whether decoding a value costs about as little as unpickling it, so that workers need not do it."""
+
     takes_views: bool = False
     """Whether the bulk forms accept read-only memoryviews in place of bytes. They must not keep them."""
 
@@ -48,6 +51,8 @@ class Encoding(ABC):
 
 class Packed(Encoding):
     """An encoding whose bytes are the memory of a NumPy item, so that whole blocks are read with no per-value work."""
+
+    light = True
 
     item: Any
     """The NumPy dtype of one value, with its shape if it is an array."""

@@ -1,13 +1,16 @@
 """Lists and optional values of any other encoding."""
 
+import io
 import struct
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import numpy as np
 
 from mdsformat.encodings.base import Encoding, Packed, refuse
+from mdsformat.encodings.text import NestedStr
 
 _LIST_HEAD = struct.Struct("<II")
 
@@ -53,7 +56,7 @@ class List(Encoding):
     """u32 zero, u32 count, u32 length of each item unless the items have a fixed size, then the items."""
 
     def __init__(self, item: Encoding) -> None:
-        self.item, self.unsafe, self._encode_item = item, item.unsafe, encoder_of(item)
+        self.item, self.unsafe, self.light, self._encode_item = item, item.unsafe, item.light, encoder_of(item)
 
     def encode(self, value: Any) -> bytes:
         if not isinstance(value, list | tuple) and not (isinstance(value, np.ndarray) and value.ndim):
@@ -89,11 +92,53 @@ class List(Encoding):
         return [values[a:b] for a, b in pairwise(accumulate(counts, initial=0))]
 
 
+class StrList(List):
+    """`list[str]`, with its strings encoded and decoded many at a time."""
+
+    def __init__(self) -> None:
+        super().__init__(NestedStr())
+
+    def encode(self, value: Any) -> bytes:
+        try:
+            if type(value) is list and (text := "".join(value)).isascii():
+                return _list_head(len(value)).pack(len(value), *map(len, value)) + text.encode()
+        except TypeError:
+            pass
+        return super().encode(value)
+
+    def decode(self, data: bytes) -> list[Any]:
+        if len(data) >= _LIST_HEAD.size and (count := _LIST_HEAD.unpack_from(data)[1]) < len(data) // 4 - 1:
+            head = _list_head(count)
+            text, lengths = data[head.size :], head.unpack_from(data)[1:]
+            if text.isascii() and sum(lengths) == len(text):
+                return list(map(io.StringIO(text.decode(), "").read, lengths))
+        return self.item.decode_many(split_items(data, 4))
+
+    def decode_many(self, items: Sequence[bytes]) -> list[list[Any]]:
+        """Put a NUL after each string, decode all of them at once, and split."""
+        counts = [_LIST_HEAD.unpack_from(data)[1] for data in items]
+        heads = b"".join([data[8 : 8 + 4 * count] for data, count in zip(items, counts)])
+        texts = [data[8 + 4 * count :] for data, count in zip(items, counts)]
+        bounds = np.cumsum([0, *counts])
+        if len(heads) == 4 * bounds[-1]:
+            starts = np.concatenate([[0], np.cumsum(np.frombuffer(heads, "<u4"), dtype=np.int64)])
+            if np.diff(starts[bounds]).tolist() == list(map(len, texts)) and b"\0" not in (text := b"".join(texts)):
+                marked = np.insert(np.frombuffer(text, np.uint8), starts[1:], 0)
+                values = self.item.decode(marked.tobytes()).split("\0")
+                return [values[a:b] for a, b in pairwise(bounds.tolist())]
+        return list(map(self.decode, items))
+
+
+@lru_cache(maxsize=1024)
+def _list_head(count: int) -> struct.Struct:
+    return struct.Struct(f"<4x{count + 1}I")
+
+
 class Optional(Encoding):
     """No bytes for None; else the byte 1, then the value."""
 
     def __init__(self, item: Encoding) -> None:
-        self.item, self.unsafe, self._encode_item = item, item.unsafe, encoder_of(item)
+        self.item, self.unsafe, self.light, self._encode_item = item, item.unsafe, item.light, encoder_of(item)
 
     def encode(self, value: Any) -> bytes:
         data: bytes = b"" if value is None else b"\1" + self._encode_item(value)

@@ -42,7 +42,13 @@ def _exact_text(value: Any, depth: int = 0) -> str:
     return "{" + ",".join([f"{_exact_text(k)}:{_exact_text(v, depth + 1)}" for k, v in value.items()]) + "}"
 
 
+class Parsed(list[Any]):
+    """Values that a strict JSON parser has just made, which are known to come back equal."""
+
+
 class Json(Encoding):
+    light = True
+
     def encode(self, value: Any) -> bytes:
         if type(value) is np.ndarray and value.dtype.kind not in "mM":
             value = value.tolist()
@@ -57,7 +63,7 @@ class Json(Encoding):
     def encode_many(self, values: list[Any]) -> list[bytes]:
         """Raise `TypeError` or `ValueError` if any value needs the plain form."""
         items = list(map(orjson.dumps, values))
-        if orjson.loads(b"[%b]" % b",".join(items)) != values:
+        if type(values) is not Parsed and orjson.loads(b"[%b]" % b",".join(items)) != values:
             raise ValueError
         return items
 

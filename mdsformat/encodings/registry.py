@@ -43,7 +43,7 @@ _BUILTIN: dict[str, Callable[[], Encoding]] = {
     "time": temporal.Time,
     "timestamp": temporal.Timestamp,
     "duration": temporal.Duration,
-    "str-list": lambda: containers.List(text.NestedStr()),
+    "str-list": containers.StrList,
 }
 _STORED_AS = {"file": "bytes", "str-list": "list[str]"}
 _WRAPPED = re.compile(r"(list|optional)\[(.*)\]", re.DOTALL)
@@ -175,7 +175,10 @@ def get_encoding(name: str) -> Encoding:
     except (ValueError, OverflowError) as error:
         raise ConfigError(f"bad encoding {name!r}: {error}") from error
     for wrapper in reversed(wrappers):
-        encoding = containers.List(encoding) if wrapper == "list" else containers.Optional(encoding)
+        if wrapper == "optional":
+            encoding = containers.Optional(encoding)
+        else:
+            encoding = containers.StrList() if type(encoding) is text.NestedStr else containers.List(encoding)
     return encoding
 
 

@@ -10,6 +10,8 @@ from mdsformat.encodings.base import Encoding, refuse
 
 
 class Bytes(Encoding):
+    light = True
+
     def encode(self, value: Any) -> bytes:
         if type(value) is bytes:
             return value
@@ -34,6 +36,8 @@ class File(Bytes):
 
 
 class Str(Encoding):
+    light = True
+
     def encode(self, value: Any) -> bytes:
         try:
             return str.encode(value)

@@ -2,8 +2,9 @@
 
 import operator
 import struct
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,33 +15,12 @@ from mdsformat.encodings.containers import is_builtin
 from mdsformat.encodings.numbers import Scalar
 from mdsformat.encodings.registry import get_encoding
 from mdsformat.errors import ConfigError, CorruptDataError, MissingExtraError, UnsafeDataError
+from mdsformat.format.block import Block
 from mdsformat.format.index import ShardConfig
 
 # Above this size an array is copied straight out of its shard, not through a block shared with its neighbours.
 _LARGE_ITEM = 512
 _SHARD_BLOCK_BYTES = 1 << 21
-
-
-class Source(NamedTuple):
-    """Memory that holds samples. Slicing `data` copies out bytes; slicing `view` copies nothing."""
-
-    data: Any
-    view: memoryview
-
-
-class Block(NamedTuple):
-    """Where a run of samples lies: for each one, its source's `data` and `view`, its start and its end."""
-
-    data: Sequence[Any]
-    views: Sequence[memoryview]
-    starts: NDArray[np.int64]
-    ends: NDArray[np.int64]
-
-    def cut(self, starts: NDArray[np.int64], ends: NDArray[np.int64], views: bool = False) -> list[Any]:
-        return [s[a:b] for s, a, b in zip(self.views if views else self.data, starts.tolist(), ends.tolist())]
-
-    def part(self, start: int, stop: int) -> "Block":
-        return Block(self.data[start:stop], self.views[start:stop], self.starts[start:stop], self.ends[start:stop])
 
 
 class _Column(NamedTuple):
@@ -58,14 +38,14 @@ class _Run:
 
     columns: list[_Column]
 
-    def read(self, block: Block, starts: NDArray[np.int64]) -> Iterator[tuple[_Column, NDArray[Any]]]:
+    def read(self, block: Block, skip: NDArray[np.int64]) -> Iterator[tuple[_Column, NDArray[Any]]]:
         first, last = self.columns[0], self.columns[-1]
         width = last.fixed_before + (last.size or 0) - first.fixed_before
-        data = b"".join(block.cut(starts, starts + width))
+        data = block.gather(skip, width)
         for column in self.columns:
             assert isinstance(column.encoding, Packed)
             at = column.fixed_before - first.fixed_before
-            yield column, np.ndarray(len(starts), column.encoding.item, data, at, (width,))
+            yield column, np.ndarray(len(data), column.encoding.item, data, at, (width,))
 
 
 class SampleDecoder:
@@ -84,24 +64,29 @@ class SampleDecoder:
         self._fixed = fixed
         self.names = tuple(column.name for column in self._columns)
         self.encodings = {column.name: column.encoding for column in self._columns}
-        self._steps = [(c.name, c.encoding.decode, c.fixed_before, c.varying_before, c.size) for c in self._columns]
+        self._steps = [
+            (c.name, c.encoding.decode, c.encoding.takes_views and is_builtin(c.encoding), *c[2:])
+            for c in self._columns
+        ]
         self._groups = _group(self._columns)
         scalars = [c.encoding for c in self._columns if isinstance(c.encoding, Scalar) and is_builtin(c.encoding)]
         # A sample that is nothing but scalars is unpacked in one call.
         self._kinds = [scalar.kind for scalar in scalars] if len(scalars) == len(config.column_names) else None
         self._scalars = struct.Struct("<" + "".join(scalar.code for scalar in scalars))
 
-    def decode_one(self, data: Any, start: int, end: int, sample: dict[str, Any]) -> None:
+    def decode_one(self, data: Any, view: Any, start: int, end: int, sample: dict[str, Any]) -> None:
         """Fill `sample` from `data[start:end]`."""
         if self._kinds and end - start == self._fixed:
             sample.update(zip(self.names, map(operator.call, self._kinds, self._scalars.unpack_from(data, start))))
             return
         lengths = self._lengths.unpack_from(data, start)
-        if self._fixed + sum(lengths) != end - start:
+        before = (0, *accumulate(lengths)) if self._varying > 1 else (0, *lengths)
+        if self._fixed + before[-1] != end - start:
             raise ValueError("its fields do not add up to its length")
-        for name, decode, fixed_before, varying_before, size in self._steps:
-            at = start + fixed_before + sum(lengths[:varying_before]) if varying_before else start + fixed_before
-            sample[name] = decode(data[at : at + (lengths[varying_before] if size is None else size)])
+        for name, decode, takes_view, fixed_before, varying_before, size in self._steps:
+            at = start + fixed_before + before[varying_before]
+            stop = at + (lengths[varying_before] if size is None else size)
+            sample[name] = decode(view[at:stop] if takes_view else data[at:stop])
 
     def explain(self, data: Any, start: int, end: int, where: str) -> None:
         """Decode one sample, and if that fails raise an error that says where and in which column."""
@@ -109,7 +94,7 @@ class SampleDecoder:
         laid_out = False
         try:
             laid_out = self._fixed + sum(self._lengths.unpack_from(data, start)) == end - start
-            self.decode_one(data, start, end, done)
+            self.decode_one(data, data, start, end, done)
         except MissingExtraError:
             raise
         except Exception as error:
@@ -124,12 +109,12 @@ class SampleDecoder:
         values: dict[str, Any] = {}
         for group in self._groups:
             column = group.columns[0] if isinstance(group, _Run) else group
-            starts = block.starts + (before[column.varying_before] + column.fixed_before)
+            skip = before[column.varying_before] + column.fixed_before
             if isinstance(group, _Run):
-                for column, items in group.read(block, starts):
+                for column, items in group.read(block, skip):
                     values[column.name] = items.copy() if stack else column.encoding.unstack(items)  # type: ignore[attr-defined]
                 continue
-            at = column.varying_before
+            at, starts = column.varying_before, block.starts + skip
             size = before[at + 1] - before[at] if column.size is None else column.size
             fields = block.cut(starts, starts + size, column.encoding.takes_views)
             stacked = column.encoding.decode_stacked(fields) if stack else None
@@ -146,20 +131,20 @@ class SampleDecoder:
             own = offsets[start : start + step + 1]
             size = len(own) - 1
             try:
-                columns = self.decode(Block([raw] * size, [memoryview(raw)] * size, own[:-1], own[1:]))
+                columns = self.decode(Block.within(raw, own))
             except Exception:
                 for at in range(size):
                     self.explain(raw, own[at], own[at + 1], f"{where}, sample {start + at}")
                 raise
             yield size, columns
 
-    def _lengths_before(self, block: Block) -> NDArray[np.int64]:
-        """Row k holds, for each sample, the total length of its first k variable-size fields."""
-        before = np.zeros((self._varying + 1, len(block.starts)), np.int64)
+    def _lengths_before(self, block: Block) -> list[Any]:
+        """Entry k holds, for each sample, the total length of its first k variable-size fields."""
+        before: list[Any] = [0]
         if self._varying:
-            heads = b"".join(block.cut(block.starts, block.starts + self._lengths.size))
-            np.cumsum(np.frombuffer(heads, "<u4").reshape(-1, self._varying).T, axis=0, out=before[1:])
-        if (before[-1] + self._fixed != block.ends - block.starts).any():
+            lengths = block.gather(0, self._lengths.size).view("<u4").reshape(-1, self._varying)
+            before += list(lengths.cumsum(1, np.int64).T)
+        if np.count_nonzero(block.ends - block.starts - self._fixed - before[-1]):
             raise ValueError("its fields do not add up to its length")
         return before
 

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -163,10 +163,10 @@ class StreamingDataset(SampleAccess, IterableDataset[Any]):
             return self._run(assignment)
         # A worker joins its pass now, even if it is never asked for a batch.
         start = timeline.join() if get_worker_info() else None
-        return self._own_pass(start)
+        return chain.from_iterable(self._own_pass(start))
 
-    def _own_pass(self, start: Start | None) -> Iterator[Any]:
-        """Runs at the first `next`, when the loader that asks is on the stack."""
+    def _own_pass(self, start: Start | None) -> Iterator[Iterator[Any]]:
+        """Runs at the first `next`, when the loader that asks is on the stack, and again after the last."""
         timeline, info = self._timeline, get_worker_info()
         batching = self._batching(*callers.torch_batching(self))
         start = start or timeline.begin()
@@ -175,7 +175,7 @@ class StreamingDataset(SampleAccess, IterableDataset[Any]):
             timeline.schedule.report(timeline.schedule.steps(start.epoch, start.offset, batching), batching)
         samples = self._run(assignment)
         progress = timeline.progress = timeline.iterating
-        yield from samples
+        yield samples
         timeline.finish(start, progress)
 
     def _run(self, assignment: Assignment) -> Iterator[Any]:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch.utils.data import DataLoader, default_convert
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from mdsformat.errors import ConfigError, StateError, UnknownLengthError
-from mdsformat.pytorch import callers
+from mdsformat.pytorch import bundles, callers
 from mdsformat.pytorch import state as states
 from mdsformat.pytorch.batches import BatchMaker, BatchSource, Delivery, Jobs, has_fixed_steps, start_worker
 from mdsformat.pytorch.clock import Start
@@ -195,6 +196,16 @@ class StreamingDataLoader(DataLoader[Any]):
     def _from_workers(
         self, maker: BatchMaker, assignments: list[Assignment], total: int | None
     ) -> Iterator[Delivery | None]:
+        if total is None or not maker.samples_per_bundle(assignments[0]):
+            return (arrival and arrival[1] for arrival in self._arrivals(maker, assignments, total))
+        decode = partial(maker.by_column, assignments[0].batching.size)
+        batches = bundles.in_step_order(self._arrivals(maker, assignments, None), decode, len(assignments), total)
+        return ((batch, None) for batch in batches)
+
+    def _arrivals(
+        self, maker: BatchMaker, assignments: list[Assignment], total: int | None
+    ) -> Iterator[tuple[int, Any, Any] | None]:
+        """Yield each worker's number, message and memory in turn, or None for a worker that has finished."""
         if self._pool is None:
             jobs, mailboxes = Jobs(), [Mailbox((self.prefetch_factor or 2) + 2) for _ in assignments]
             source, settings = (
@@ -211,7 +222,7 @@ class StreamingDataLoader(DataLoader[Any]):
         for place in loader:
             if jobs.assignments is not assignments:
                 raise StateError("a newer iterator has taken over this loader's persistent workers")
-            yield place and mailboxes[place[0]].take(*place[1:])
+            yield place and (place[0], *mailboxes[place[0]].take(*place[1:]))
 
 
 def _unchanged(value: Any) -> Any:

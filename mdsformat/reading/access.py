@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,9 +96,10 @@ class SampleAccess:
     def _rows(self, blocks: Iterable[Located], get: Any, tally: "Tally") -> Iterator[Any]:
         """Yield samples. For a subclass, each block is decoded ahead, and `get_item` hands its rows out."""
         if not self._is_customised():
-            for located in blocks:
-                yield from tally.count(self._reader.rows(located))
-            return
+            return chain.from_iterable(map(tally.count, map(self._reader.rows, blocks)))
+        return self._through(get, blocks, tally)
+
+    def _through(self, get: Any, blocks: Iterable[Located], tally: "Tally") -> Iterator[Any]:
         try:
             for located in blocks:
                 ids, self._ahead = located.ids.tolist(), {}

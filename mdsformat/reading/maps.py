@@ -16,6 +16,7 @@ _MAX_CACHED_BYTES = 16 << 30
 class OpenShard(NamedTuple):
     data: Any
     view: memoryview
+    address: int
     offsets: memoryview
     first_sample: int
     decoder: SampleDecoder

@@ -1,14 +1,15 @@
 """Samples by id: one at a time, or in blocks that are decoded column by column."""
 
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from itertools import pairwise, repeat
+from itertools import pairwise, repeat, starmap
+from operator import setitem
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdsformat.format.decoder import Block
+from mdsformat.format.block import Block, address_of
 from mdsformat.format.shard import check_shard
 from mdsformat.order.arithmetic import Ints
 from mdsformat.reading.catalog import Catalog
@@ -22,12 +23,18 @@ _STAGE_BYTES = 1 << 25
 # They are decoded in blocks that stay in the processor's cache and rarely wake the garbage collector.
 _BLOCK_BYTES = 1 << 19
 _BLOCK_SAMPLES = 256
+# Images grow about tenfold when they are decoded.
+_HEAVY_BLOCK_BYTES = 1 << 16
 
 
 class Located(NamedTuple):
     ids: Ints
     shards: Ints
     block: Block
+
+    def parts(self, size: int) -> Iterator["Located"]:
+        for at in range(0, len(self.ids), size):
+            yield Located(self.ids[at : at + size], self.shards[at : at + size], self.block.part(at, at + size))
 
 
 class Reader:
@@ -38,6 +45,7 @@ class Reader:
         self._open = OpenShards()
         self._sample_bytes = catalog.raw_bytes // np.maximum(catalog.samples, 1)
         self._introduced = False
+        self.is_light = all(own.light for decoder in self._decoders for own in decoder.encodings.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reader, (self.catalog,)
@@ -46,10 +54,10 @@ class Reader:
         if not self._introduced:
             self._introduced = introduce_to_torch()
         number = bisect_right(self._firsts, sample_id) - 1
-        data, _, offsets, first, decoder, where = self._open.get(number) or self._map(number, None)
+        data, view, _, offsets, first, decoder, where = self._open.get(number) or self._map(number, None)
         row, sample = sample_id - first, Sample()
         try:
-            decoder.decode_one(data, offsets[row], offsets[row + 1], sample)
+            decoder.decode_one(data, view, offsets[row], offsets[row + 1], sample)
         except Exception:
             decoder.explain(data, offsets[row], offsets[row + 1], f"{where}, sample {row} (id {sample_id})")
             raise
@@ -70,7 +78,8 @@ class Reader:
         data, where = self.fetch(number, prefetcher.demand if prefetcher else Demand(release_cached))
         view = memoryview(data).cast("B").toreadonly()
         offsets = check_shard(view, catalog[number], where)
-        shard = OpenShard(data, view, offsets, self._firsts[number], self._decoders[catalog.layout_of[number]], where)
+        decoder = self._decoders[catalog.layout_of[number]]
+        shard = OpenShard(data, view, address_of(view), offsets, self._firsts[number], decoder, where)
         if not self._is_transient(number):
             self._open.keep(number, shard, int(catalog.cached_bytes[number]))
         return shard
@@ -94,15 +103,15 @@ class Reader:
             stage = min(_STAGE_BYTES // size, longest)
             if len(self.catalog) > MAX_MAPS // 2 and len(np.unique(shards)) > MAX_MAPS // 2:
                 stage = min(stage, MAX_MAPS // 2)
-            step = max(min(_BLOCK_BYTES // size, _BLOCK_SAMPLES, stage) // unit, 1) * unit
+            fitting = max((_BLOCK_BYTES if self.is_light else _HEAVY_BLOCK_BYTES) // size, 4)
+            step = max(min(fitting, _BLOCK_SAMPLES, stage) // unit, 1) * unit
             stage = max(stage // step, 1) * step
             for start in range(0, len(ids), stage):
                 own_ids, own_shards = ids[start : start + stage], shards[start : start + stage]
                 block = self._gather(own_ids, own_shards, prefetcher)
                 if prefetcher:
                     prefetcher.advance(len(own_ids))
-                for at in range(0, len(own_ids), step):
-                    yield Located(own_ids[at : at + step], own_shards[at : at + step], block.part(at, at + step))
+                yield from Located(own_ids, own_shards, block).parts(step)
 
     def _gather(self, ids: Ints, shards: Ints, prefetcher: Prefetcher | None) -> Block:
         lowest = shards.min()
@@ -115,54 +124,52 @@ class Reader:
         bounds = [0, *(np.flatnonzero(in_order[1:] != in_order[:-1]) + 1).tolist(), len(ids)]
         spans = np.empty((2, len(ids)), np.int64)
         data, views = np.empty((2, len(bounds) - 1), object)
+        addresses, sizes = np.empty((2, len(bounds) - 1), np.int64)
         # Shards are visited in the order in which they are first needed, which is the order of the downloads.
         for _, group, (a, b) in sorted(zip(order[bounds[:-1]].tolist(), range(len(bounds)), pairwise(bounds))):
-            data[group], views[group] = self._find(int(in_order[a]), rows[a:b], spans[:, a:b], prefetcher)
+            found = self._find(int(in_order[a]), rows[a:b], spans[:, a:b], prefetcher)
+            data[group], views[group], addresses[group], sizes[group] = *found, len(found[1])
         place = np.empty_like(order)
         place[order] = np.arange(len(ids))
         group_of = np.repeat(np.arange(len(data)), np.diff(bounds))[place]
-        return Block(data[group_of].tolist(), views[group_of].tolist(), spans[0][place], spans[1][place])
+        # The offsets were sound when their shard was opened, but its file may have been written to since.
+        ends = np.minimum(spans[1][place], sizes[group_of])
+        return Block(data[group_of].tolist(), views[group_of].tolist(), addresses[group_of], spans[0][place], ends)
 
-    def _find(self, number: int, rows: Ints, spans: Ints, prefetcher: Prefetcher | None) -> tuple[Any, memoryview]:
+    def _find(self, number: int, rows: Ints, spans: Ints, prefetcher: Prefetcher | None) -> tuple[Any, memoryview, int]:
         """Fill `spans` with where these rows start and end, and return the memory that holds them."""
         shard = self._open.get(number) or self._map(number, prefetcher)
         offsets = np.frombuffer(shard.offsets, np.uint32)
         spans[0], spans[1] = offsets[rows], offsets[1:][rows]
         if not self._is_transient(number):
-            return shard.data, shard.view
+            return shard.data, shard.view, shard.address
         copy, lengths = b"".join([shard.view[a:b] for a, b in zip(*spans.tolist())]), spans[1] - spans[0]
         spans[1] = np.cumsum(lengths)
         spans[0] = spans[1] - lengths
-        return copy, memoryview(copy)
+        return copy, (view := memoryview(copy)), address_of(view)
 
     def columns(self, located: Located, stack: bool) -> dict[str, Any] | None:
         """Decode a block by column, or return None if its samples do not share their columns."""
         layouts = self.catalog.layout_of[located.shards] if len(self._decoders) > 1 else [0]
         if len(self._decoders) > 1 and np.ptp(layouts):
             return None
-        with self._explaining(located):
-            return self._decoders[layouts[0]].decode(located.block, stack)
-
-    def rows(self, located: Located) -> list[Sample]:
-        if (columns := self.columns(located, stack=False)) is not None:
-            if not columns:
-                return [Sample() for _ in located.ids]
-            return list(map(Sample, map(zip, repeat(tuple(columns)), zip(*columns.values()))))
-        layouts, block, rows = self.catalog.layout_of[located.shards], located.block, dict[int, Sample]()
-        for layout in set(layouts.tolist()):
-            own = np.flatnonzero(layouts == layout).tolist()
-            part = Block(
-                [block.data[i] for i in own], [block.views[i] for i in own], block.starts[own], block.ends[own]
-            )
-            rows.update(zip(own, self.rows(Located(located.ids[own], located.shards[own], part))))
-        return [rows[i] for i in range(len(layouts))]
-
-    @contextmanager
-    def _explaining(self, located: Located) -> Iterator[None]:
-        """When a block fails, go through it one by one to name the sample."""
         try:
-            yield
+            return self._decoders[layouts[0]].decode(located.block, stack)
         except Exception:
+            # Going through the block one by one names the sample.
             for sample_id in located.ids.tolist():
                 self.get(sample_id)
             raise
+
+    def rows(self, located: Located) -> list[Sample]:
+        if (columns := self.columns(located, stack=False)) is not None:
+            samples = list(starmap(Sample, repeat((), len(located.ids))))
+            for name, values in columns.items():
+                # Filling them column by column, in C, is twice as fast as making each from its row.
+                deque(map(setitem, samples, repeat(name), values), 0)
+            return samples
+        layouts, rows = self.catalog.layout_of[located.shards], dict[int, Sample]()
+        for layout in set(layouts.tolist()):
+            own = np.flatnonzero(layouts == layout).tolist()
+            rows.update(zip(own, self.rows(Located(located.ids[own], located.shards[own], located.block.take(own)))))
+        return [rows[i] for i in range(len(layouts))]

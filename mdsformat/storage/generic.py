@@ -58,7 +58,7 @@ def _true_error(error: BaseException) -> BaseException:
             if isinstance(status := getattr(source, attribute, None), int):
                 kinds = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError, 412: FileExistsError}
                 return kinds.get(status, OSError)(f"HTTP {status}: {getattr(cause, 'message', None) or cause}")
-    if isinstance(error, FileNotFoundError) and not isinstance(cause, FileNotFoundError):
+    if isinstance(error, FileNotFoundError) and not isinstance(cause, FileNotFoundError | LookupError):
         return OSError(str(cause) or type(cause).__name__)
     return error
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mdsformat.encodings.arrays import Array, is_tensor
+from mdsformat.encodings.json import Parsed
 from mdsformat.errors import EncodeError
 from mdsformat.format.encoder import SampleEncoder
 from mdsformat.writing import arrow_values as arrow
@@ -48,7 +49,7 @@ def normalise(values: Any) -> Any:
     if isinstance(values, list | tuple | range) or (
         (isinstance(values, np.ndarray) or is_tensor(values)) and values.ndim
     ):
-        return values if type(values) in (list, np.ndarray) else list(values)
+        return values if type(values) in (list, Parsed, np.ndarray) else list(values)
     raise TypeError(f"expected a list or array with a value for each sample, got {type(values).__name__}")
 
 

@@ -69,6 +69,7 @@ AS_SAVED = {
     "tabs.tsv.zst": "\n\n" + as_csv("\t"),
     "title.csv": "Scores, by day\n\n" + as_csv(";"),
     "padded.csv": "Scores,,,,\n" + as_csv(),
+    "spaced.csv": as_csv("|").replace("|", ", "),
     "trailing.csv": as_csv(end=",\r\n"),
     "rows.pkl": pickle.dumps(ROWS[:1]) + pickle.dumps(pd.DataFrame(ROWS[1:])),
 }

@@ -3,6 +3,7 @@ import os
 from decimal import Decimal
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from PIL import Image
 
@@ -10,6 +11,7 @@ import mdsformat
 from benchmarks.servers import seaweed
 from mdsformat.encodings.arrays import NUMBER_TYPES
 from tests.support import files, ids, same, stored_ids, write, write_ids
+from tests.test_examples import gpt2, tokenise_with_a_kill
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -107,3 +109,20 @@ def test_a_real_s3_server_and_a_cache_that_the_peer_filled(tmp_path, streaming, 
         assert ids(streaming.StreamingDataset(**options)) == list(range(50))
         assert ids(mdsformat.StreamingDataset(**options)) == list(range(50))
         assert os.listdir(tmp_path / "cache/.mdsformat") == ["source.lock"]
+
+
+def test_it_reads_a_converted_frame(tmp_path):
+    table = pa.table(
+        {"flag": [True, None], "floats": [[], [0.5]], "words": [["a"], []], "n": pa.array([-1, 1], pa.int8())}
+    )
+    mdsformat.dataframe_to_mds(table.to_reader(1), mds_kwargs={"out": tmp_path})
+    found = streaming.StreamingDataset(local=str(tmp_path), batch_size=1)
+    assert [sample | {"floats": sample["floats"].tolist()} for sample in found] == table.to_pylist()
+
+
+def test_it_reads_what_the_tokenising_example_wrote(tmp_path):
+    tokenizer, documents = gpt2(), tokenise_with_a_kill(tmp_path)
+    splits = [
+        streaming.StreamingDataset(local=str(tmp_path / "out"), split=own, batch_size=1) for own in ("train", "val")
+    ]
+    assert sorted(tokenizer.decode(s["tokens"].tolist()) for split in splits for s in split) == sorted(documents)

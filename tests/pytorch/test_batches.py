@@ -156,3 +156,15 @@ def test_worker_init_fn_sees_the_users_dataset_and_unbatched_loading_works(tmp_p
 
     loader = StreamingDataLoader(Tagged(local=write_ids(tmp_path, 3)), None, num_workers=2, worker_init_fn=init)
     assert list(loader) == [[0, 0], [1, 1], [0, 2]]
+
+
+@pytest.mark.parametrize(("size", "workers"), [(1, 2), (7, 3), (900, 2)])
+def test_undecoded_bundles_give_the_batches_that_one_process_does(tmp_path, size, workers):
+    write_ids(tmp_path, 40_001 if size > 1 else 3000, per_shard=999)
+
+    def epochs(**options):
+        dataset = StreamingDataset(local=tmp_path, shuffle=True, rank=1, world_size=2)
+        loader = StreamingDataLoader(dataset, size, **options)
+        return [(batch["id"].tolist(), batch["text"]) for _ in range(2) for batch in loader]
+
+    assert epochs(num_workers=workers, persistent_workers=True) == epochs()

@@ -7,7 +7,7 @@ import pytest
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from docs.packing import PackedDataset
+from docs.examples.packing import PackedDataset
 from mdsformat import ConfigError, StateError, Stream, StreamingDataLoader, StreamingDataset
 from tests.support import batch_ids, flat, ids, write, write_ids
 

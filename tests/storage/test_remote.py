@@ -239,3 +239,19 @@ def test_keep_zip_and_validate_hash(tmp_path):
     assert {"shard.00000.mds", "shard.00000.mds.gz"} <= files(tmp_path / "a").keys()
     with pytest.raises(ConfigError, match="validate_hash='md5'"):
         StreamingDataset(remote=remote, validate_hash="md5")
+
+
+def test_any_fsspec_scheme_works(tmp_path):
+    url = f"memory://{tmp_path.name}"
+    write_ids(f"{url}/a", 25, compression="zstd"), write_ids(f"{url}/b", [25], hashes=[])
+    merge_index(url)
+    assert (ids(StreamingDataset(remote=url)), verify(url).samples) == (list(range(26)), 26)
+
+
+def test_a_public_bucket_needs_no_keys(web, tmp_path, monkeypatch):
+    write_ids(web.folder / "bucket", 15)
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"):
+        monkeypatch.setenv(name, str(tmp_path / "none"))
+    assert stored_ids("s3://bucket", storage_options={"endpoint_url": web.url}) == list(range(15))

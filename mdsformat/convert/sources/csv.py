@@ -36,7 +36,7 @@ class _Table:
         layout, width = self.layout, len(self.layout.names)
         with open_text(self.file, self.encoding) as text:
             source = islice(iter(partial(text.readline, MAX_RECORD + 1), ""), layout.skip, None)
-            reader = csv.reader(source, delimiter=layout.sep, strict=True)
+            reader = csv.reader(source, delimiter=layout.sep, strict=True, skipinitialspace=layout.spaced)
             rows, lines, size, line = [], [], 0, layout.skip + 1
             try:
                 for row in reader:

@@ -22,6 +22,8 @@ class Layout:
     names: tuple[str, ...]
     skip: int
     """The lines before the first sample."""
+    spaced: bool = False
+    """Whether a space follows each separator, as it does in the header."""
 
 
 class _Row(NamedTuple):
@@ -94,4 +96,7 @@ def find_layout(
     found = tuple(cell.strip() for cell in header.cells)
     if repeated := [name for name in found if name and found.count(name) > 1]:
         raise CorruptDataError(f"{where}, line {header.start + 1}: the column name {repeated[0]!r} is used twice")
-    return Layout(sep, found, header.end)
+    spaced = len(found) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
+    if spaced:
+        found = tuple(name.strip('"') for name in found)
+    return Layout(sep, found, header.end, spaced)

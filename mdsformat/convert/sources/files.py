@@ -164,6 +164,8 @@ def find_files(paths: Paths, kind: str | None, options: Mapping[str, Any] | None
                 f"files with a glob, such as **/*{SUFFIXES[kind][0]}*"
             )
         files += found
+    if not quiet and (empty := [str(file) for file in files if file.stat.size == 0]):
+        logger.warning("empty, and so without samples: %s", _some(empty))
     return files
 
 

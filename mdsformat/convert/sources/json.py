@@ -17,11 +17,10 @@ from mdsformat.convert.sources.piece import MAX_RECORD, Format, Piece, Request
 from mdsformat.convert.sources.text import open_text, undecodable
 from mdsformat.convert.workers import Workers
 from mdsformat.encodings.base import describe
-from mdsformat.encodings.json import EXACT_DECODER
+from mdsformat.encodings.json import EXACT_DECODER, Parsed
 from mdsformat.errors import CorruptDataError
 
-# The objects of a larger block would outlive the garbage collector's young generations, and be walked many times.
-_BLOCK = 1 << 18
+_BLOCK = 1 << 19
 _BOM = b"\xef\xbb\xbf"
 _UTF8 = "utf-8-sig"
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -115,7 +114,7 @@ class _Lines(Piece):
 
     def _parse(self, block: bytes, at: int) -> list[dict[str, Any]]:
         with suppress(msgspec.MsgspecError, RecursionError, UnicodeError):
-            return _decode_lines(block)
+            return Parsed(_decode_lines(block))
         rows = []
         for number, line in _filled_lines(block):
             try:

@@ -1,0 +1,84 @@
+"""What features cost beside plain reading, and how time and memory grow."""
+
+import subprocess
+import sys
+import time
+from functools import partial
+from statistics import median
+
+import numpy as np
+
+from benchmarks.timing import own_memory, row, scratch, seconds, table
+from benchmarks.workloads import WORKLOADS
+from mdsformat import MDSWriter, Stream, StreamingDataLoader, StreamingDataset
+
+SAMPLES, ROUNDS = 200_000, 7
+
+
+class PassThrough(StreamingDataset):
+    def expand(self, sample, carry):
+        yield sample
+
+
+def write(out, columns, samples):
+    with MDSWriter(columns=columns, out=out, size_limit="2mb") as writer:
+        for sample in samples:
+            writer.write(sample)
+    return out
+
+
+def loader(kind=StreamingDataset, **options):
+    return StreamingDataLoader(kind(shuffle=True, **options), 256)
+
+
+def each_sample(source, after=None):
+    """Return the seconds that one sample takes."""
+    start, count = time.perf_counter(), 0
+    for item in source:
+        count += len(next(iter(item.values()))) if isinstance(source, StreamingDataLoader) else 1
+        if after:
+            after()
+    return (time.perf_counter() - start) / count
+
+
+def cost(name, feature, plain, after=None):
+    """Return the extra time for each sample, in batches and one by one."""
+    cells = []
+    for own, base, hook in [(feature, plain, after), (feature.dataset, plain.dataset, None)][: 1 if after else 2]:
+        cells.append(f"{median(each_sample(own, hook) / each_sample(base) for _ in range(ROUNDS)) - 1:+.0%}")
+    row(name, *[*cells, ""][:2])
+
+
+def main():
+    workload = WORKLOADS["JSON lists"]
+    samples, columns = workload.samples(SAMPLES), workload.columns
+    table("Feature", "Extra time, in batches", "Extra time, by sample", text=1)
+    with scratch() as root:
+        plain = loader(local=write(f"{root}/plain", columns, samples))
+        streams = [Stream(local=write(f"{root}/{n}", columns, samples[n::10]), proportion=n + 5) for n in range(10)]
+        cost("Ten weighted streams", loader(streams=streams), plain)
+        cost("A pass-through `expand`", loader(PassThrough, local=f"{root}/plain"), plain)
+        cost("A subset of half", StreamingDataLoader(plain.dataset.subset(np.arange(0, SAMPLES, 2)), 256), plain)
+        saving = loader(local=f"{root}/plain")
+        cost("`state_dict()` after every batch", saving, plain, saving.state_dict)
+        padding = {f"text{n}": "x" * 100 for n in range(10)}
+        wide = write(f"{root}/wide", columns | dict.fromkeys(padding, "str"), (s | padding for s in samples))
+        alone = write(f"{root}/alone", {"label": "int64"}, samples)
+        cost(
+            "One integer of 13 columns, against that alone", loader(local=wide, columns=["label"]), loader(local=alone)
+        )
+        large = loader(local=write(f"{root}/large", columns, samples * 10))
+        cost("Ten times the samples", large, plain)
+        gaps, memory = [], []
+        for _ in range(10):
+            batches = iter(large)
+            gaps.append(seconds(partial(next, batches)))
+            memory.append(sum(1 for _ in batches) and own_memory())
+        print(f"\nFrom an epoch's start to its first batch: {median(gaps) * 1000:.0f} ms")
+        print(f"Memory after epoch 10, over that after epoch 1: {memory[-1] - memory[0]:+.0f} MB")
+    load = partial(subprocess.run, [sys.executable, "-c", "import mdsformat"], check=True)
+    print(f"Starting Python and importing mdsformat: {median(seconds(load) for _ in range(9)):.2f} s (goal 0.3)")
+
+
+if __name__ == "__main__":
+    main()
