@@ -4,7 +4,7 @@ PEERS := .venv-peers/bin
 # The peers' environment has this checkout on its path, not installed.
 WITH_S3 := PYTHONPATH=$(CURDIR) PATH=$(CURDIR)/.tools/bin:$$PATH
 
-.PHONY: demo test lint docs fuzz test-install test-clouds test-peers bench bench-quick
+.PHONY: demo test lint docs fuzz test-install test-oldest test-newest test-clouds test-peers bench bench-quick
 
 demo: .venv/ready
 	$(DEV)/python docs/examples/demo.py
@@ -28,6 +28,17 @@ fuzz: .venv/ready
 
 test-install: .venv/ready
 	$(DEV)/python -m pytest -q tests/install
+
+# The suite with the lowest versions that pyproject.toml allows, and with the highest.
+test-oldest: BOUNDS = s/>=/==/
+test-newest: BOUNDS = s/>=.*//
+test-oldest test-newest: test-%: .venv/ready
+	$(DEV)/pip install -q uv
+	$(DEV)/uv venv -q --clear --python $(DEV)/python .venv-$*
+	sed -n '/^dependencies/,/^all =/p' pyproject.toml | grep -oE '[a-z0-9_]+(\[[a-z]+\])?>=[0-9.]+' \
+		| sed '$(BOUNDS)' > .venv-$*/bounds.txt
+	$(DEV)/uv pip install -q --python .venv-$* -r .venv-$*/bounds.txt -r requirements/tools.txt -e .
+	.venv-$*/bin/python -m pytest -q -n 2 --dist loadfile $(ARGS)
 
 test-clouds: .venv/ready .tools/azurite
 	$(DEV)/python -m pytest -q tests/clouds

@@ -77,6 +77,34 @@ WORKLOADS = {
         lambda rng: {f"c{i:02}": int(rng.integers(999)) if i % 2 else rng.random() for i in range(16)},
         128,
     ),
+    # Nothing was tuned on these three.
+    "preferences": Workload(
+        {"prompt": "str", "chosen": "str", "rejected": "str", "margin": "float32"},
+        lambda rng: (
+            {name: text(rng, rng.integers(10, 200)) + " é" for name in ("prompt", "chosen", "rejected")}
+            | {"margin": rng.random()}
+        ),
+        1800,
+    ),
+    "embeddings": Workload(
+        {"id": "int", "url": "str", "vector": "ndarray:float16:384"},
+        lambda rng: {
+            "id": int(rng.integers(1 << 40)),
+            "url": "/".join(words(rng, 6)),
+            "vector": rng.random(384).astype(np.float16),
+        },
+        820,
+    ),
+    "speech codes": Workload(
+        {"codes": "ndarray", "meta": "json", "speaker": "int32"},
+        lambda rng: {
+            "codes": rng.integers(1024, size=(4, rng.integers(50, 400)), dtype=np.int16),
+            "meta": {"language": words(rng, 1)[0], "seconds": rng.random()},
+            "speaker": int(rng.integers(900)),
+        },
+        1900,
+        True,
+    ),
     "128 KB blobs": Workload({"blob": "bytes"}, lambda rng: {"blob": rng.bytes(1 << 17)}, 1 << 17),
     "JPEG": Workload({"image": "jpeg", "label": "int64"}, lambda rng: {"image": jpeg(rng), "label": 1}, 22_000, True),
 }

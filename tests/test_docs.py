@@ -1,7 +1,12 @@
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
+import mdsformat
 from tests.support import ROOT, python
 
 EXAMPLES = {
@@ -14,6 +19,18 @@ EXAMPLES = {
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_examples_run(name, tmp_path):
     assert python(f"import os\nos.chdir({str(tmp_path)!r})\n{EXAMPLES[name]}\nprint('done')").endswith("done\n")
+
+
+def test_the_command_line_example_runs(tmp_path):
+    (script,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/cli.md").read_text(), re.DOTALL)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
+    assert (tmp_path / "rows.parquet").exists()
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"::: mdsformat\.(\w+)", (ROOT / "docs/api.md").read_text())
+    assert {name for name in mdsformat.__all__ if not name.endswith("Error")} == set(listed) - {"errors"}
 
 
 def test_the_demo_checks_every_sample():

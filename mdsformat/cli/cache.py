@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from mdsformat.cli import options
-from mdsformat.cli.output import counted, report
-from mdsformat.format.quantities import format_bytes
+from mdsformat.cli.output import report
+from mdsformat.format.quantities import counted, format_bytes
 from mdsformat.storage import receipts
 from mdsformat.storage.cache import CacheFolder
 
@@ -20,7 +20,10 @@ def _held(folder: Path) -> dict[Path, int]:
 
 @click.group()
 def cache() -> None:
-    """Show or clear cached shards, in your cache or in FOLDERS that were given as local=."""
+    """Show or clear cached shards.
+
+    They are those in your own cache, or in FOLDERS that were given as local=.
+    """
 
 
 @cache.command()

@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from mdsformat.cli import options
-from mdsformat.cli.output import counted, report
+from mdsformat.cli.output import report
+from mdsformat.format.quantities import counted
 from mdsformat.storage import urls
 from mdsformat.storage.store import redact
 from mdsformat.writing.transaction import MODES

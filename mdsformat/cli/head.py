@@ -20,7 +20,7 @@ from mdsformat.reading.summary import printable, shorten
 @options.storage
 @options.as_json
 def head(path: str, count: int, as_json: bool, **reader_options: Any) -> None:
-    """Show the first samples of a dataset, or of files that convert can read."""
+    """Show the first samples of a dataset or file."""
     from mdsformat.convert.exports import json_line  # pyarrow is slow to import
     from mdsformat.convert.readers import read
 

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from mdsformat.cli import options
-from mdsformat.cli.output import counted, report
+from mdsformat.cli.output import report
 from mdsformat.encodings.registry import is_portable
-from mdsformat.format.quantities import format_bytes
+from mdsformat.format.quantities import counted, format_bytes
 from mdsformat.storage.urls import open_store
 
 

@@ -31,7 +31,3 @@ def as_flags(message: str) -> str:
 
 def report(as_json: bool, facts: Mapping[str, Any], lines: Iterable[str]) -> None:
     click.echo(json.dumps(facts) if as_json else "\n".join(map(printable, lines)))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

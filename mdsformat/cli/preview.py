@@ -23,7 +23,7 @@ from mdsformat.storage.store import redact
 @options.storage
 @options.as_json
 def preview(path: str, out: Path, count: int, as_json: bool, **dataset_options: Any) -> None:
-    """Write one self-contained HTML page of samples, with a plot of their sizes."""
+    """Write one HTML page of samples and their sizes."""
     if out.exists():
         with out.open("rb") as file:
             if file.read(len(PAGE_START)) != PAGE_START.encode():

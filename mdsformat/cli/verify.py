@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from mdsformat.cli import options
-from mdsformat.cli.output import as_flags, counted, report
+from mdsformat.cli.output import as_flags, report
+from mdsformat.format.quantities import counted
 from mdsformat.writing.verify import verify as verify_dataset
 
 

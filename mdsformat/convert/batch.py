@@ -51,6 +51,8 @@ class Batch:
     def _add(self, name: str, values: Any) -> None:
         if name in self.columns:
             raise ValueError("its name is used twice")
+        if hasattr(values, "iloc") and values.dtype.name.startswith("period"):
+            values = pa.array([None if period != period else str(period) for period in values], pa.string())
         if hasattr(values, "iloc") and not (isinstance(values.dtype, np.dtype) and values.dtype.kind not in "mM"):
             values = pa.array(values)
         kind = getattr(values, "type", None)
@@ -59,6 +61,9 @@ class Batch:
             self.columns[name] = [text and Json().decode(text.encode()) for text in values.to_pylist()]
         elif isinstance(kind, pa.FixedShapeTensorType) and not values.null_count:
             self.columns[name] = pa.ExtensionArray.from_storage(kind, values).to_numpy_ndarray()
+        elif isinstance(kind, pa.DictionaryType) and isinstance(kind.value_type, pa.BaseExtensionType):
+            # Such a dictionary's type does not survive being stored.
+            self.types[name] = kind.value_type
         elif kind is not None:
             self.types[name] = kind
 
@@ -107,12 +112,18 @@ def slices(table: Any) -> Iterator[Any]:
         yield table.iloc[at : at + step] if is_pandas else table.slice(at, step)
 
 
+def _with_index(frame: Any) -> Any:
+    """A pandas index holds data, and becomes a column, unless it is unnamed row numbers."""
+    index = frame.index
+    if index.nlevels == 1 and index.name is None and (index.dtype.kind in "iu" or not len(index)):
+        return frame
+    return frame.reset_index([level for level, name in enumerate(index.names) if name not in frame.columns])
+
+
 def frame_batches(frames: Iterable[Any], place: str, wanted: Collection[str] | None, first: int = 0) -> Iterator[Batch]:
     for frame in frames:
-        # A pandas index that has a name holds data, so it becomes a column.
-        levels = frame.index.names if hasattr(frame, "iloc") else ()
-        if named := [name for name in levels if name is not None and name not in frame.columns]:
-            frame = frame.reset_index(named)
+        if hasattr(frame, "iloc"):
+            frame = _with_index(frame)
         for table in slices(frame):
             yield Batch.of_table(table, counting_from(place, first), wanted)
             first += len(table)

@@ -1,6 +1,7 @@
 """`dataframe_to_mds`."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -63,8 +64,13 @@ def _local_frames(source: Any) -> Iterable[Any]:
     library, kind = type(source).__module__.partition(".")[0], type(source).__name__
     if library == "datasets" and hasattr(source, "iter"):
         return _hugging_face(source)
-    if library == "polars" and kind == "LazyFrame":
-        return (frame.to_arrow() for frame in source.collect_batches())
+    if library == "polars" and hasattr(source, "collect_schema"):
+        for name, dtype in source.collect_schema().items():
+            # An Object leaves polars as its address in memory.
+            if re.search(r"\b(Object|U?Int128)\b", str(dtype)):
+                raise ConfigError(f"column {name!r} is {dtype}, which Arrow has no type for; cast it, or drop it")
+        if kind == "LazyFrame":
+            return (frame.to_arrow() for frame in source.collect_batches())
     if hasattr(source, "iloc") and source.ndim == 2:
         return [source]
     if isinstance(source, pa.Table | pa.RecordBatch):
@@ -112,7 +118,5 @@ def dataframe_to_mds(
     with PartitionedWrite(schema, options, resumable=False) as write:
         writer = FrameWriter(write.target, udf)
         parts = cluster.write(writer) if cluster else [writer(0, frames)]
-        if not any(part.shards for part in parts):
-            raise ConfigError("there is no sample to write: the dataframe is empty, or udf_iterable yields nothing")
         write.publish(parts, cluster or Workers(1), merged=merge_index)
     return _returned(options["out"])

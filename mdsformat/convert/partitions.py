@@ -14,7 +14,7 @@ from mdsformat.convert.batch import Batch, counting_from
 from mdsformat.convert.kinds import join_all
 from mdsformat.convert.part_writer import DONE, Part, PartWriter, Schema, Target, Work
 from mdsformat.convert.sources.mds import arrow_extras, fetch_shard
-from mdsformat.errors import ConfigError, ExistsError, MDSError
+from mdsformat.errors import ConfigError, ExistsError, MDSError, TaskError
 from mdsformat.format.decoder import SampleDecoder
 from mdsformat.format.encoder import SampleEncoder
 from mdsformat.format.hashes import short_key
@@ -40,7 +40,10 @@ class _Task:
     key: str
 
     def __call__(self) -> Part:
-        return self.target.write(self.number, self.work, self.key)
+        try:
+            return self.target.write(self.number, self.work, self.key)
+        except SystemExit as error:
+            raise TaskError(f"{self}: the function called sys.exit({error.code!r})") from None
 
     def __str__(self) -> str:
         return str(self.work)
@@ -66,9 +69,13 @@ class _Widen:
         return str(self.part.name)
 
 
+class _RefusedError(ConfigError):
+    """The finished parts can never be published, so a resume has no use for them."""
+
+
 def check_found(wanted: Collection[str], seen: Collection[str]) -> None:
     if missing := [name for name in wanted if name not in seen]:
-        raise ConfigError(f"no sample has the column {missing[0]!r}")
+        raise _RefusedError(f"no sample has the column {missing[0]!r}")
 
 
 class PartitionedWrite:
@@ -105,8 +112,9 @@ class PartitionedWrite:
         transaction, keep = self._transaction, True
         # The error that brought us here matters more than one met while tidying.
         with suppress(MDSError, OSError):
+            can_resume = self._resumable and not isinstance(error, _RefusedError) and self._finished()
             # Once the index may have been swapped, the parts may be the dataset.
-            if not (transaction.journal.obsolete or (self._resumable and self._finished())):
+            if not (can_resume or transaction.journal.obsolete):
                 transaction.discard_parts()
                 # Without its journal, a resumed overwrite would take the old dataset for its own result.
                 keep = self._resumable and len(transaction.old) > len(transaction.kept)
@@ -132,13 +140,19 @@ class PartitionedWrite:
     def run(self, works: Sequence[Work], keys: Sequence[str], engine: Engine) -> list[Part]:
         """Write the partitions that an earlier run did not finish, and return all of them."""
         transaction, self._job = self._transaction, short_key(self._transaction.journal.job, keys)
-        if self.mode == "resume" and not transaction.resumed and len(transaction.old):
-            if transaction.old.extras.get("job") != self._job:
-                raise ExistsError(
-                    f"{self._store.where()} holds a finished dataset that was written from other inputs; pass "
-                    "mode='append' or 'overwrite'"
-                )
+        journal = transaction.journal
+        if self.mode == "resume" and journal.inputs != self._job and transaction.old.extras.get("job") == self._job:
+            # These inputs are in the dataset already, whatever other write may have stopped since.
+            transaction.close(discard=not transaction.resumed)
+            self._ended = True
             return []
+        if self.mode == "resume" and not transaction.resumed and len(transaction.old):
+            raise ExistsError(
+                f"{self._store.where()} holds a finished dataset that was written from other inputs; pass "
+                "mode='append' or 'overwrite'"
+            )
+        journal.inputs = self._job
+        transaction.save_journal()
         found = {(part.name.number - self.target.first, part.key): part for part in self._finished()}
         done = [found[key] for key in enumerate(keys) if key in found]
         tasks = [_Task(self.target, n, works[n], key) for n, key in enumerate(keys) if (n, key) not in found]
@@ -159,6 +173,10 @@ class PartitionedWrite:
         """List the parts in one index, or each in its own. Return how many samples the dataset has."""
         schema, transaction = self.target.schema, self._transaction
         parts = sorted((part for part in parts if part.shards), key=lambda part: part.name.number)
+        if self._ended:
+            return int(transaction.old.samples.sum())
+        if not parts and not len(transaction.kept):
+            raise _RefusedError("there is no sample to write: the input is empty, or the function yields nothing")
         if parts:
             check_found([*schema.declared, *wanted], set().union(*(part.seen for part in parts)))
         if kinds := join_all(part.kinds for part in parts):
@@ -167,7 +185,7 @@ class PartitionedWrite:
         entries = [info.under(str(part.name)) for part in parts for info in part.shards]
         for theirs in (config.columns for config in transaction.kept.configs):
             if other := next((info.columns for info in entries if info.columns != theirs), None):
-                raise ConfigError(
+                raise _RefusedError(
                     f"{self._store.where()} has the columns {theirs}, so samples with {other} cannot be added"
                 )
         transaction.publish(entries, extras, self._job)

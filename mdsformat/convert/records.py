@@ -97,8 +97,7 @@ class Records:
                 partitions, work = source._partitions(workers, _COPY_BYTES), plan.CopyShards
                 extras = shared_extras([shard.extras for shard in shards])
             else:
-                stored = {name: kind for shard in shards for name, kind in shard.info.columns.items()}
-                stored = {name: kind for name, kind in stored.items() if name in (request.columns or stored)}
+                stored = _agreed_encodings(shards, request.columns)
                 schema = Schema.of(columns, stored | dict(request.encodings))
             with PartitionedWrite(schema, writer_options | {"out": out}, resumable=True) as write, workers:
                 parts = write.run(list(map(work, partitions)), list(map(short_key, partitions)), workers)
@@ -137,3 +136,10 @@ class Records:
         """Write `.jsonl` lines or a `.json` array, either perhaps `.gz` or `.zst`, or a folder of `.jsonl` files."""
         partitions = self._checked(self._partitions(Workers(1)))
         return exports.export(partitions, exports.write_json, ".jsonl", out, overwrite, storage_options)
+
+
+def _agreed_encodings(shards: Sequence[Shard], wanted: Sequence[str] | None) -> dict[str, str]:
+    """A column keeps its encoding if every shard has the same. Otherwise one is inferred that holds all of it."""
+    first = shards[0].info.columns.items() if shards else ()
+    shared = set(first).intersection(*(shard.info.columns.items() for shard in shards))
+    return {name: encoding for name, encoding in shared if wanted is None or name in wanted}

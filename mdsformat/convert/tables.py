@@ -151,9 +151,9 @@ def _settle(finder: _TypeFinder | None) -> Any:
 
 
 def _unordered(packed: bytes) -> Any:
-    """The order of categories is not kept, so it must not be claimed."""
+    """The order of categories is not kept, and those of several sources may outnumber a narrow index."""
     kind = unpack_type(packed)
-    return pa.dictionary(kind.index_type, kind.value_type) if pa.types.is_dictionary(kind) else kind
+    return pa.dictionary(pa.int32(), kind.value_type) if pa.types.is_dictionary(kind) else kind
 
 
 def to_table(batch: Batch, schema: Any) -> Any:

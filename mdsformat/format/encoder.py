@@ -18,6 +18,8 @@ class SampleEncoder:
         for name, encoding in columns.items():
             if not isinstance(name, str) or not isinstance(encoding, str):
                 raise ConfigError(f"column {name!r}: its name and its encoding {encoding!r} must both be strings")
+            if name.encode(errors="replace").decode() != name:
+                raise ConfigError(f"column {name!r}: UTF-8 cannot hold its name")
         self.names = tuple(sorted(columns))
         self.declared = tuple(columns[name] for name in self.names)
         self.stored = tuple(map(stored_name, self.declared))

@@ -8,7 +8,6 @@ from itertools import cycle
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch.utils.data import DataLoader, default_convert
 from torch.utils.data._utils.pin_memory import pin_memory
 
@@ -20,7 +19,7 @@ from mdsformat.pytorch.clock import Start
 from mdsformat.pytorch.collation import collate
 from mdsformat.pytorch.dataset import StreamingDataset
 from mdsformat.pytorch.passes import Assignment
-from mdsformat.pytorch.ranks import process_group_place
+from mdsformat.pytorch.ranks import vote
 from mdsformat.pytorch.state import WorkerPosition, Workers
 from mdsformat.pytorch.transport import Mailbox
 from mdsformat.reading.schedule import Batching, Schedule
@@ -142,7 +141,8 @@ class StreamingDataLoader(DataLoader[Any]):
         timeline.finish(start, timeline.progress)
 
     def _until_exhausted(self, progress: _LoaderProgress) -> Iterator[Any]:
-        everyone_has, lags = self._vote(), callers.reads_one_ahead()
+        everyone_has = vote(self._batching().world, self.dataset._timeline.placement, self.stop_together)
+        lags = callers.reads_one_ahead()
         batches = self._in_turn(progress.assignments, progress.turn)
         while everyone_has((found := next(batches, None)) is not None):
             assert found is not None
@@ -163,27 +163,6 @@ class StreamingDataLoader(DataLoader[Any]):
                 yield own.worker, delivery
             elif len(done := done | {own.worker}) == len(ordered):
                 return
-
-    def _vote(self) -> Any:
-        """Return a function that tells whether every rank has another batch."""
-        world, place, group = self._batching().world, process_group_place(), self.stop_together
-        if group is False or place is None or world.size == 1:
-            return bool
-        if group is True and place[1] != world.size * self.dataset._timeline.placement.replication:
-            raise ConfigError(
-                f"{world.size} ranks share this dataset and the process group has {place[1]}; pass the group of "
-                "those that read it as stop_together=, or False"
-            )
-        group = None if group is True else group
-        backend = str(dist.get_backend(group))
-        device = "cpu" if "gloo" in backend or "mpi" in backend else torch.accelerator.current_accelerator() or "cpu"
-
-        def everyone_has(batch: bool) -> bool:
-            flag = torch.tensor([int(batch)], device=device)
-            dist.all_reduce(flag, dist.ReduceOp.MIN, group)
-            return bool(flag)
-
-        return everyone_has
 
     def _deliveries(self, assignments: list[Assignment], total: int | None) -> Iterator[Delivery | None]:
         batched = self.batch_size is not None

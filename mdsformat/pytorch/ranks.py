@@ -1,8 +1,11 @@
-"""Finding out which rank this is."""
+"""Finding out which rank this is, and keeping in step with the others."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from mdsformat.errors import ConfigError
@@ -62,3 +65,25 @@ class Placement:
             replicas,
             replicas if nodes % replicas == 0 else nodes if replicas % nodes == 0 else 1,
         )
+
+
+def vote(world: World, placement: Placement, group: Any) -> Callable[[bool], bool]:
+    """Return a function that tells whether every rank has another batch. `group` is the loader's `stop_together`."""
+    place = process_group_place()
+    if group is False or place is None or world.size == 1:
+        return bool
+    if group is True and place[1] != world.size * placement.replication:
+        raise ConfigError(
+            f"{world.size} ranks share this dataset and the process group has {place[1]}; pass the group of "
+            "those that read it as stop_together=, or False"
+        )
+    group = None if group is True else group
+    backend = str(dist.get_backend(group))
+    device = "cpu" if "gloo" in backend or "mpi" in backend else torch.accelerator.current_accelerator() or "cpu"
+
+    def everyone_has(batch: bool) -> bool:
+        flag = torch.tensor([int(batch)], device=device)
+        dist.all_reduce(flag, dist.ReduceOp.MIN, group)
+        return bool(flag)
+
+    return everyone_has

@@ -9,7 +9,7 @@ import numpy as np
 
 from mdsformat.encodings.images import is_image
 from mdsformat.encodings.registry import is_portable
-from mdsformat.format.quantities import format_bytes
+from mdsformat.format.quantities import counted, format_bytes
 from mdsformat.reading.reader import Reader
 from mdsformat.reading.summary import printable, shorten
 
@@ -58,7 +58,7 @@ def _plot(reader: Reader) -> str:
         if count
     )
     return (
-        f"<h3>Sample sizes <small>{len(sizes):,} samples from {len(shards)} of {len(reader.catalog):,} shards, "
+        f"<h3>Sample sizes <small>{len(sizes):,} from {len(shards)} of {counted(len(reader.catalog), 'shard')}, "
         f'median {format_bytes(float(np.median(sizes)))}</small></h3><svg width="640" viewBox="0 0 640 138" '
         f'role="img" aria-label="Histogram of sample sizes">{bars}<text y="135">{format_bytes(low)}</text>'
         f'<text x="640" y="135" text-anchor="end">{format_bytes(high)}</text></svg>'
@@ -78,8 +78,9 @@ def render_html(reader: Reader, title: str, ids: Any = range(5)) -> str:
         for number, s in samples.items()
     )
     return (
-        f'<div class="mds"><style>{_STYLE}</style><h2>{escape(printable(title))}</h2>{catalog.num_samples:,} samples '
-        f"in {len(catalog):,} shards, {format_bytes(int(catalog.raw_bytes.sum()))} uncompressed"
+        f'<div class="mds"><style>{_STYLE}</style><h2>{escape(printable(title))}</h2>'
+        f"{counted(catalog.num_samples, 'sample')} in {counted(len(catalog), 'shard')}, "
+        f"{format_bytes(int(catalog.raw_bytes.sum()))} uncompressed"
         f"{_plot(reader) if catalog.num_samples else ''}<h3>Samples</h3>"
         f'<div class="rows"><table><tr><th>id</th>{head}</tr>{rows}</table></div></div>'
     )

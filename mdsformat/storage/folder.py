@@ -68,7 +68,10 @@ class FolderStore(Store):
         seen.add(real)
         for entry in sorted(os.scandir(folder), key=lambda entry: (entry.is_symlink(), entry.name)):
             with suppress(FileNotFoundError):
-                if not entry.is_dir():
+                if entry.is_symlink() and not os.path.exists(entry.path):
+                    # A broken link is listed, so that whoever needs the file finds out.
+                    found[prefix + entry.name] = FileStat(None, "", None)
+                elif not entry.is_dir():
                     found[prefix + entry.name] = _file_stat(entry.stat())
                 elif deep and entry.name != "lost+found":
                     self._walk(entry.path, f"{prefix}{entry.name}/", seen, found, deep)

@@ -21,6 +21,7 @@ from mdsformat.errors import (
     StorageError,
 )
 from mdsformat.format.index import INDEX_NAME, MAX_INDEX_BYTES, Index
+from mdsformat.format.quantities import counted
 
 T = TypeVar("T")
 
@@ -159,7 +160,7 @@ class Store(ABC):
             except Exception as error:
                 final = next((value for kind, value in _FINAL.items() if isinstance(error, kind)), None)
                 if final or self._is_final(error) or attempt > self.patience.retries:
-                    kind, summary = final or (StorageError, f"failed after {attempt} attempt{'s' * (attempt > 1)}")
+                    kind, summary = final or (StorageError, f"failed after {counted(attempt, 'attempt')}")
                     failure = kind(f"{self.where(name)}: {summary} ({self._reason(error)})")
                     failure.errno = getattr(error, "errno", None)
                     break

@@ -28,6 +28,8 @@ class Journal(msgspec.Struct):
     first: int
     run: str = ""
     """For a write in parts, what their folders' names share."""
+    inputs: str = ""
+    """For a write in parts, identifies what it reads."""
     stored: list[ShardInfo] = []
     obsolete: list[str] = []
 

@@ -67,7 +67,7 @@ def _identity(store: Store, name: str) -> str:
 
 def _check_present(store: Store, entry: ShardInfo, files: Mapping[str, FileStat]) -> None:
     # A listing shows a folder once, however many links lead to it.
-    if not any(file.basename in files for file in entry.files):
+    if not any(file.basename in files and files[file.basename].size for file in entry.files):
         try:
             store.stat(entry.raw_data.basename)
         except NotFoundError:

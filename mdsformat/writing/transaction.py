@@ -70,6 +70,11 @@ class Transaction:
         """Clear away an unfinished write, and choose names that no file of the dataset has."""
         unfinished = set(filter(earlier.wrote, self.names)) if earlier else set()
         stray = unfinished or (self._base is None and any(map(_is_ours, self.names)))
+        if unfinished and mode == "append" and len(self.old):
+            raise ExistsError(
+                f"{self._store.where()} holds a dataset and a write that stopped; pass mode='resume' to finish that "
+                f"write, or delete {JOURNAL} there to give it up"
+            )
         if stray and (mode in ("create", "append") or (mode == "resume" and self._in_parts)):
             raise ExistsError(
                 f"{self._store.where()} holds shards that no index lists; pass mode='resume' to go on from them or "

@@ -1,5 +1,6 @@
 import datetime as dt
 import os
+import shutil
 import time
 from decimal import Decimal
 
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 from torch.utils.data import DataLoader
 
+from benchmarks.servers import local_spark
 from mdsformat import StreamingDataset, TaskError, dataframe_to_mds, merge_index, read_mds, write_parallel
 from tests.support import COLUMNS, row, stored_ids
 
@@ -15,8 +17,8 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 @pytest.fixture(scope="module")
 def spark():
-    from benchmarks.servers import local_spark
-
+    if not shutil.which("java") and "JAVA_HOME" not in os.environ:
+        pytest.skip("Spark needs Java")
     with local_spark("local[2,3]") as session:
         yield session
 

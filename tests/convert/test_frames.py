@@ -194,3 +194,10 @@ def test_to_object_storage_with_a_local_copy(tmp_path, s3):
     assert dataframe_to_mds(pa.table({"x": [1, None]}).to_reader(1), mds_kwargs=out) == (str(tmp_path), s3)
     assert list(read_mds(s3)) == list(read_mds(tmp_path)) == [{"x": 1}, {"x": None}]
     assert verify(s3).samples == 2
+
+
+def test_polars_objects_are_refused(tmp_path):
+    import polars
+
+    with pytest.raises(ConfigError, match="column 'x' is Object"):
+        convert(polars.DataFrame([polars.Series("x", [{1}], polars.Object)]), tmp_path)

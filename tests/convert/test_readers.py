@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import zstandard
@@ -285,3 +286,56 @@ def test_urls(web, s3):
     assert list(read(f"{s3}/*/?.jsonl", blocksize=50)) == list(read(s3)) == ROWS * 2
     write_ids(web.folder / "set", 3)
     assert list(read(f"{web.url}/set")) == list(map(row, range(3)))
+
+
+def test_a_refused_write_leaves_the_dataset_as_it_was(tmp_path):
+    whole, other = (read(saved(tmp_path, f"{n}.jsonl", f'{{"x": {n}}}')) for n in (1, 1.5))
+    whole.to_mds(out := tmp_path / "out")
+    with pytest.raises(ConfigError, match="cannot be added"):
+        other.to_mds(out, mode="append")
+    with pytest.raises(ConfigError, match="no sample to write"):
+        other.to_mds(out, lambda sample: None, mode="overwrite")
+    assert (whole.to_mds(out, mode="resume"), whole.to_mds(out, mode="append")) == (1, 2)
+    assert list(read(out)) == [{"x": 1}] * 2
+
+
+def test_datasets_that_disagree_are_widened(tmp_path):
+    parts = [write(tmp_path / kind, {"x": kind}, [{"x": x}]) for kind, x in (("float64", 1e-60), ("float32", 0.5))]
+    read_mds(parts, columns=["x"]).to_mds(tmp_path / "out")
+    assert list(read(tmp_path / "out")) == [{"x": 1e-60}, {"x": 0.5}]
+
+
+@pytest.mark.parametrize("index", [pd.RangeIndex(1, 4, name="id"), pd.Index(list("abc")), pd.Index([5, 1, 9])])
+def test_a_pandas_index_is_kept_unless_it_only_numbers_rows(tmp_path, index):
+    frame = pd.DataFrame({"x": [7, 8, 9]}, index)
+    frame.to_parquet(tmp_path / "a.parquet", row_group_size=2), frame.to_pickle(tmp_path / "a.pkl")
+    for name in ("a.parquet", "a.pkl"):
+        columns = read(tmp_path / name, blocksize=1, allow_unsafe_types=True).to_arrow().to_pydict()
+        assert columns.pop("x") == [7, 8, 9]
+        assert list(columns.values()) == ([] if index[0] == 5 else [list(index)])
+
+
+def test_many_categories_intervals_and_periods(tmp_path):
+    for n in range(2):
+        frame = pd.DataFrame({"name": pd.Categorical([f"{n} {i}" for i in range(100)]), "bin": pd.cut(range(100), 2)})
+        frame.assign(month=pd.period_range("2020-01", periods=100, freq="M")).to_pickle(tmp_path / f"{n}.pkl")
+    read(tmp_path / "*.pkl", allow_unsafe_types=True).to_mds(tmp_path / "out")
+    back = read(tmp_path / "out").to_pandas()
+    assert (back["name"].nunique(), back["month"][1], back["bin"][0]) == (200, "2020-02", frame["bin"][0])
+
+
+def test_a_resume_notices_another_filter(tmp_path):
+    pq.write_table(pa.table({"x": range(99)}), path := tmp_path / "a.parquet")
+    read(path, filters=pc.field("x").isin(range(50))).to_mds(tmp_path / "out")
+    with pytest.raises(ExistsError, match="other inputs"):
+        changed = pc.field("x").isin([*range(25), 98, *range(26, 50)])
+        read(path, filters=changed).to_mds(tmp_path / "out", mode="resume")
+
+
+def test_codes_unnamed_columns_and_broken_links(tmp_path, caplog):
+    saved(tmp_path, "a.csv", ",Unnamed: 0,code\n0,1,12E3\n,,\n")
+    assert list(read(tmp_path)) == [{"Unnamed: 0.1": 0, "Unnamed: 0": 1, "code": "12E3"}]
+    assert "on line 3" in caplog.text
+    (tmp_path / "b.csv").symlink_to("nowhere")
+    with pytest.raises(NotFoundError, match=r"b\.csv"):
+        list(read(tmp_path))

@@ -1,4 +1,5 @@
 import os
+import sys
 import threading
 import time
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -70,6 +71,7 @@ def test_a_reused_sample_and_a_local_encoding(tmp_path):
     [
         (lambda name: row(0) if name == "a" else 1 / 0, TaskError, r"input 1 \('b'\): ZeroDivisionError"),
         (lambda name: row(0) if name == "a" else {"id": 1}, EncodeError, r"input 1 \('b'\): column 'text'"),
+        (lambda name: sys.exit(0), TaskError, r"sys.exit\(0\)"),
         (lambda name: os._exit(1), TaskError, r"a worker died.*input 0 \('a'\)"),
         (lambda name, lock=threading.Lock(): row(0), TaskError, "cannot be pickled"),  # noqa: B008
     ],

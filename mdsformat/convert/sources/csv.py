@@ -1,6 +1,7 @@
 """CSV files. They are read twice, because the last cell of a column can show that all of it is text."""
 
 import csv
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 
 from mdsformat.convert.batch import Batch
 from mdsformat.convert.sources import csv_cells as cells
-from mdsformat.convert.sources.csv_layout import Layout, find_layout, is_blank
+from mdsformat.convert.sources.csv_layout import UNNAMED, Layout, find_layout, is_blank
 from mdsformat.convert.sources.files import File, suffix_of
 from mdsformat.convert.sources.piece import MAX_RECORD, Format, Piece, Request
 from mdsformat.convert.sources.text import open_text, undecodable
@@ -17,10 +18,10 @@ from mdsformat.convert.workers import Workers
 from mdsformat.encodings.base import describe
 from mdsformat.errors import ConfigError, CorruptDataError
 
+logger = logging.getLogger("mdsformat")
+
 _HEAD_LINES = 200
 _BLOCK_CHARACTERS = 1 << 18
-# What pandas calls the column in which it saved an index.
-_UNNAMED = "Unnamed: 0"
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,8 @@ class _Table:
     encoding: str
     layout: Layout
 
-    def blocks(self) -> Iterator[tuple[dict[str, Sequence[str]], list[int]]]:
-        """Yield the cells by column, and the line that each row starts on."""
+    def blocks(self, dropped: list[int] | None = None) -> Iterator[tuple[dict[str, Sequence[str]], list[int]]]:
+        """Yield the cells by column, and the line that each row starts on. Note the first row of empty cells."""
         layout, width = self.layout, len(self.layout.names)
         with open_text(self.file, self.encoding) as text:
             source = islice(iter(partial(text.readline, MAX_RECORD + 1), ""), layout.skip, None)
@@ -46,6 +47,8 @@ class _Table:
                         if (size := size + width + sum(map(len, row))) > _BLOCK_CHARACTERS:
                             yield self._by_column(rows, lines), lines
                             rows, lines, size = [], [], 0
+                    elif len(row) > 1 and dropped is not None and not dropped:
+                        dropped.append(line)
                     line = layout.skip + reader.line_num + 1
             except csv.Error as error:
                 raise CorruptDataError(f"{self.file}, line {line}: a quote is stray or unclosed ({error})") from None
@@ -65,8 +68,8 @@ class _Table:
     def _by_column(self, rows: list[list[str]], lines: list[int]) -> dict[str, Sequence[str]]:
         columns: dict[str, Sequence[str]] = {}
         for number, (name, column) in enumerate(zip(self.layout.names, zip(*rows))):
-            if name or not number:
-                columns[name or _UNNAMED] = column
+            if name:
+                columns[name] = column
             elif any(column):
                 line = next(line for line, cell in zip(lines, column) if cell)
                 raise CorruptDataError(
@@ -98,8 +101,11 @@ class _Survey:
         if (layout := find_layout(head, str(file), sep, options.skiprows, options.names)) is None:
             return None
         table, found = _Table(file, options.encoding, layout), dict[str, tuple[str, ...]]()
-        for columns, _ in table.blocks():
+        dropped: list[int] = []
+        for columns, _ in table.blocks(dropped):
             found = {name: cells.narrow(found.get(name, cells.ANY), column) for name, column in columns.items()}
+        if dropped:
+            logger.warning("%s: rows of only empty cells are not samples; the first is on line %d", file, dropped[0])
         return table, found
 
     def __str__(self) -> str:
@@ -117,6 +123,8 @@ class CsvFormat(Format):
     def __post_init__(self) -> None:
         if (self.sep is not None and len(self.sep) != 1) or self.decimal not in (".", ","):
             raise ConfigError("sep must be one character, and decimal either '.' or ','")
+        if self.names is not None and not 0 < len(set(self.names)) == len(self.names):
+            raise ConfigError(f"names must differ from each other; got {list(self.names)}")
 
     def pieces(self, files: Sequence[File], request: Request, workers: Workers) -> list[Piece]:
         large = sum(file.stat.size or 0 for file in files) > (request.blocksize or 0)
@@ -128,8 +136,8 @@ class CsvFormat(Format):
             for name, own in columns.items():
                 candidates[name] = candidates.get(name, set(own)) & set(own)
         kinds = {name: cells.choose(own, self.decimal) for name, own in candidates.items()}
-        if kinds.get(_UNNAMED) == "empty":
-            del kinds[_UNNAMED]
+        if kinds.get(UNNAMED) == "empty":
+            del kinds[UNNAMED]
         kinds = {name: kind for name, kind in kinds.items() if request.columns is None or name in request.columns}
         for name in kinds:
             if name in request.encodings:

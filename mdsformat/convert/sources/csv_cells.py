@@ -12,11 +12,12 @@ from mdsformat.encodings.numbers import text_to_int
 
 _WHOLE = r"(?:0|-?[1-9][0-9]*)"
 # Past these exponents a float is infinite or zero.
-_EXPONENT = r"(?:[eE][+-]?(?:[012]?[0-9]{1,2}))"
+_POWER = r"[012]?[0-9]{1,2}"
 
 
 def _float(point: str) -> str:
-    return rf"-?(?:0|[1-9][0-9]{{0,14}})(?:{point}[0-9]+)?{_EXPONENT}?"
+    """`12E3`, with neither a point nor a sign, is more often a code than a number."""
+    return rf"-?(?:0|[1-9][0-9]{{0,14}})(?:{point}[0-9]+(?:[eE][+-]?{_POWER})?|[eE][+-]{_POWER})?"
 
 
 _BOOLEANS = {"true": True, "false": False}

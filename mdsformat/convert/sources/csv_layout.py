@@ -14,6 +14,7 @@ logger = logging.getLogger("mdsformat")
 
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 10
+UNNAMED = "Unnamed: 0"
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,9 @@ def find_layout(
             )
         logger.warning("%s: the header is on line %d, and the title above it is not read", where, header.start + 1)
     found = tuple(cell.strip() for cell in header.cells)
+    if not found[0]:
+        # What pandas calls the column in which it saved an index.
+        found = (UNNAMED + ".1" * (UNNAMED in found), *found[1:])
     if repeated := [name for name in found if name and found.count(name) > 1]:
         raise CorruptDataError(f"{where}, line {header.start + 1}: the column name {repeated[0]!r} is used twice")
     spaced = len(found) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])

@@ -1,9 +1,10 @@
 """Parquet files, with the columns that folders such as `lang=en` stand for."""
 
+import pickle
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -17,9 +18,10 @@ from mdsformat.convert.sources.files import File
 from mdsformat.convert.sources.piece import Format, Piece, Request
 from mdsformat.convert.workers import Workers
 from mdsformat.errors import ConfigError, CorruptDataError, MDSError
+from mdsformat.format import hashes
 
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_PANDAS_INDEX = "__index_level_0__"
 
 
 @contextmanager
@@ -31,6 +33,17 @@ def _opened(file: File) -> Iterator[Any]:
             raise
         except (pa.ArrowException, OSError) as error:
             raise CorruptDataError(f"{file}: cannot be read as Parquet: {error}") from error
+
+
+def _named_ranges(opened: Any) -> dict[str, range]:
+    """pandas saves an index of evenly spaced integers only in the file's metadata."""
+    schema = opened.schema_arrow
+    found = {
+        str(index["name"]): range(index["start"], index["stop"], index["step"])
+        for index in (schema.pandas_metadata or {}).get("index_columns", ())
+        if isinstance(index, dict) and index.get("name") not in (None, *schema.names)
+    }
+    return {name: values for name, values in found.items() if len(values) == opened.metadata.num_rows}
 
 
 def _folder_values(files: Sequence[File]) -> list[dict[str, Any]]:
@@ -53,6 +66,7 @@ class ParquetFormat(Format):
 
     def pieces(self, files: Sequence[File], request: Request, workers: Workers) -> list[Piece]:
         pieces: list[Piece] = []
+        key = hashes.digest("xxh3_64", [pickle.dumps(self.filters)])
         for file, constants in zip(files, _folder_values(files)):
             with _opened(file) as opened:
                 groups = [opened.metadata.row_group(n) for n in range(opened.num_row_groups)]
@@ -60,7 +74,7 @@ class ParquetFormat(Format):
             for number, group in enumerate(groups, 1):
                 size += group.total_byte_size
                 if size >= (request.blocksize or 1 << 62) or number == len(groups):
-                    pieces.append(_RowGroups(file, size, range(start, number), constants, self.filters))
+                    pieces.append(_RowGroups(file, size, range(start, number), constants, self.filters, key))
                     start, size = number, 0
         return pieces
 
@@ -69,22 +83,28 @@ class ParquetFormat(Format):
 class _RowGroups(Piece):
     groups: range
     constants: dict[str, Any]
-    filters: Any
+    filters: Any = field(repr=False)
+    filters_key: str
+    """Stands for them in the `repr`, since Arrow shortens their own."""
 
-    def _needed(self, names: list[str], columns: tuple[str, ...] | None) -> list[str]:
+    def _needed(self, schema: Any, columns: tuple[str, ...] | None) -> list[str]:
         if columns is None or (self.filters is not None and not isinstance(self.filters, list)):
-            return [name for name in names if not _PANDAS_INDEX.fullmatch(name) or name in (columns or ())]
+            row_numbers = {f.name for f in schema if f.name == _PANDAS_INDEX and pa.types.is_integer(f.type)}
+            return [name for name in schema.names if name not in row_numbers or name in (columns or ())]
         terms = [term for each in self.filters or () for term in ([each] if isinstance(each[0], str) else each)]
-        return [name for name in names if name in columns or name in [term[0] for term in terms]]
+        return [name for name in schema.names if name in columns or name in [term[0] for term in terms]]
 
     def batches(self, columns: tuple[str, ...] | None) -> Iterator[Batch]:
         with _opened(self.file) as opened:
-            names = self._needed(opened.schema_arrow.names, columns)
+            names = self._needed(opened.schema_arrow, columns)
+            ranges = _named_ranges(opened)
             first = sum(opened.metadata.row_group(n).num_rows for n in range(self.groups.start))
             for number in self.groups:
                 group = opened.metadata.row_group(number)
                 size = rows_per_batch(group.num_rows, group.total_byte_size)
                 for table in opened.iter_batches(size, [number], names, use_threads=False):
+                    for name, values in ranges.items():
+                        table = table.append_column(name, pa.array(values[first : first + len(table)], pa.int64()))
                     where, first = counting_from(str(self.file), first), first + len(table)
                     for name, value in self.constants.items():
                         if name not in table.schema.names:

@@ -14,6 +14,10 @@ from mdsformat.errors import CorruptDataError
 _ROWS = 1024
 
 
+def _is_sample(row: object) -> bool:
+    return isinstance(row, Mapping) and set(map(type, row)) <= {str}
+
+
 class PickleFormat(Format):
     def pieces(self, files: Sequence[File], request: Request, workers: Workers) -> list[Piece]:
         return [_Pickles(file, file.stat.size or 0) for file in files]
@@ -32,9 +36,11 @@ class _Pickles(Piece):
                     raise CorruptDataError(f"{self.file}: cannot be unpickled: {error!r}") from error
                 if hasattr(value, "iloc") and value.ndim == 2:
                     yield from frame_batches([value], str(self.file), columns, first)
-                elif isinstance(value, list) and all(isinstance(row, Mapping) for row in value):
+                elif isinstance(value, list) and all(map(_is_sample, value)):
                     for at in range(0, len(value), _ROWS):
                         yield Batch.of_rows(value[at : at + _ROWS], counting_from(str(self.file), first + at), columns)
                 else:
-                    raise CorruptDataError(f"{self.file}: holds {describe(value)}, not a frame or a list of dicts")
+                    raise CorruptDataError(
+                        f"{self.file}: holds {describe(value)}, not a frame or a list of dicts with string keys"
+                    )
                 first += len(value)

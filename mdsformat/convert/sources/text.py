@@ -12,6 +12,7 @@ from mdsformat.errors import ConfigError, CorruptDataError
 
 def codec_name(encoding: str) -> str:
     try:
+        "a".encode(encoding)
         name = codecs.lookup(encoding).name
     except LookupError:
         raise ConfigError(f"unknown text encoding {encoding!r}") from None
