@@ -64,7 +64,12 @@ def test_spark_types_survive_nulls_in_a_later_partition(spark, tmp_path):
     frame = spark.createDataFrame(spark.sparkContext.parallelize([full, (None,) * 10], 3), schema)
     frame = frame.withColumn("a.b", functions.array(functions.lit(1), functions.lit(2)))
     dataframe_to_mds(frame, mds_kwargs={"out": tmp_path / "a"})
-    assert read_mds(tmp_path / "a").to_arrow().to_pylist() == frame.toArrow().to_pylist()
+    back = read_mds(tmp_path / "a").to_arrow()
+    assert [tuple(own.values()) for own in back.to_pylist(maps_as_pydicts="strict")] == [
+        (*full, [1, 2]),
+        (*[None] * 10, [1, 2]),
+    ]
+    assert (back.column_names, back["tiny"].type) == (frame.columns, "int8")
     vectors = spark.createDataFrame([(Vectors.dense([1, 0.1]),), (Vectors.sparse(3, {1: 2}),)], ["v"])
     dataframe_to_mds(vectors, mds_kwargs={"out": tmp_path / "b"})
     assert read_mds(tmp_path / "b").to_arrow()["v"].to_pylist() == [[1, 0.1], [0, 2, 0]]

@@ -74,7 +74,7 @@ def test_every_arrow_type_comes_back(tmp_path, nulls):
     assert [name for name in TYPED if back[name].to_pylist() != table[name].to_pylist()] == []
     assert back["time"].cast("int64").equals(table["time"].cast("int64"))
     read_mds(tmp_path).to_parquet(tmp_path / "back.parquet")
-    assert pq.read_table(tmp_path / "back.parquet")["zoned"].equals(table["zoned"])
+    assert pq.read_table(tmp_path / "back.parquet", columns=["zoned"])["zoned"].equals(table["zoned"])
 
 
 @pytest.mark.parametrize("late", [None, 1.5, 2**70, "text", b"bytes"])
