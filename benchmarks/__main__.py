@@ -120,10 +120,10 @@ def report_memory(name, case):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a fifth of the data, raw, one round")
-    parser.add_argument("--samples", type=int, default=100_000, help="at most this many")
+    parser.add_argument("--samples", type=int, default=80_000, help="at most this many")
     parser.add_argument("--megabytes", type=int, default=400, help="and at most this much")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=4, help="a read stops after this long")
+    parser.add_argument("--seconds", type=float, default=3, help="a read stops after this long")
     parser.add_argument("--folder", default=RAM_DISK)
     parser.add_argument("--workload", action="append", choices=WORKLOADS)
     parser.add_argument("--task", action="append", choices=GOALS)

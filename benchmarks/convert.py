@@ -142,8 +142,8 @@ def main():
     with scratch() as root:
         for name in ("JSON lists", "16 scalars"):
             from_tables(root, name)
-        from_lines(root, "JSON lists", 20)
-        from_lines(root, "2 KB text", 4)
+        from_lines(root, "JSON lists", 12)
+        from_lines(root, "2 KB text", 3)
         from_spark(root)
     with scratch() as root:
         at_two_gigabytes(root)

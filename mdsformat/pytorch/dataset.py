@@ -30,6 +30,8 @@ _KEPT = (
     *("num_canonical_nodes", "shuffle", "shuffle_algo", "shuffle_seed", "shuffle_block_size", "batching_method"),
     *("allow_unsafe_types", "replication", "remainder", "subepochs"),
 )
+# Assigning to these would change the order in mosaicml-streaming, and would do nothing here.
+_SETTLED = ("shuffle", "shuffle_seed", "epoch_size")
 
 
 class StreamingDataset(SampleAccess, IterableDataset[Any]):
@@ -121,6 +123,7 @@ class StreamingDataset(SampleAccess, IterableDataset[Any]):
         self.epoch_size = sum(schedule.draws)
         self.samples_per_shard, self.samples_per_stream = schedule.shard_sizes, schedule.stream_sizes
         self.num_samples = self.size = int(schedule.stream_sizes.sum())
+        self._settled = {name: getattr(self, name) for name in _SETTLED}
         self.streams = list(map(copy.copy, self.streams))
         for stream, draws, size in zip(self.streams, schedule.draws, schedule.stream_sizes.tolist()):
             stream.resolve(draws / max(self.epoch_size, 1), draws / max(size, 1), draws)
@@ -140,6 +143,9 @@ class StreamingDataset(SampleAccess, IterableDataset[Any]):
         return self
 
     def _batching(self, size: int | None, drop_last: bool, can_shorten: bool = False) -> Batching:
+        for name, value in self._settled.items():
+            if getattr(self, name) != value:
+                raise ConfigError(f"{name} was changed after the dataset was made; pass it to the constructor")
         remainder = "drop" if drop_last else self.remainder
         if self._expands():
             # Ranks cannot be evened out by their inputs, so nothing is repeated or dropped to that end.

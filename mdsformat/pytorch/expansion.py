@@ -1,14 +1,28 @@
 """Running a subclass's `expand` and `flush`, with everything that they hold in a form that can be saved."""
 
+import inspect
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from mdsformat.encodings.base import describe
 from mdsformat.encodings.msgpack import Msgpack
-from mdsformat.errors import StateError
+from mdsformat.errors import ConfigError, StateError
 from mdsformat.reading.sample import Sample
 
 _CODEC = Msgpack()
+
+
+def _checked(method: Any) -> Any:
+    """A sample that is returned, not yielded, would be taken for a list of its column names."""
+
+    def call(*arguments: Any) -> Any:
+        outputs = method(*arguments)
+        if outputs is None or isinstance(outputs, Mapping | str | bytes):
+            raise ConfigError(f"{method.__qualname__} must yield its outputs; it returned {describe(outputs)}")
+        return outputs
+
+    return method if inspect.isgeneratorfunction(method) else call
 
 
 class Expansion:
@@ -25,7 +39,7 @@ class Expansion:
 
     def run(self, dataset: Any, samples: Iterable[Any]) -> Iterator[Any]:
         # All of a sample's outputs are made before the first is handed on, so that the carry is never half updated.
-        pending, carry, expand = self._pending, self._carry, dataset.expand
+        pending, carry, expand = self._pending, self._carry, _checked(dataset.expand)
         while pending:
             yield pending.popleft()
         for sample in samples:
@@ -33,7 +47,7 @@ class Expansion:
             while pending:
                 yield pending.popleft()
         if not self._flushed:
-            pending.extend(dataset.flush(carry))
+            pending.extend(_checked(dataset.flush)(carry))
             self._flushed = True
             while pending:
                 yield pending.popleft()

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import cycle
+from itertools import cycle, islice
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 from mdsformat.errors import ConfigError, StateError, UnknownLengthError
 from mdsformat.pytorch import bundles, callers
 from mdsformat.pytorch import state as states
+from mdsformat.pytorch.agreement import CHECKED_STEP, Agreement
 from mdsformat.pytorch.batches import BatchMaker, BatchSource, Delivery, Jobs, has_fixed_steps, start_worker
 from mdsformat.pytorch.clock import Start
 from mdsformat.pytorch.collation import collate
@@ -97,9 +98,14 @@ class StreamingDataLoader(DataLoader[Any]):
         # DataLoader guards this attribute once it is built.
         self.__dict__["sampler"] = _EpochHints(self)
         self._pool: tuple[DataLoader[Any], Jobs, list[Mailbox]] | None = None
+        self._progress: _LoaderProgress | None = None
+        self._moves = 0
+
+    def _follow(self, progress: _LoaderProgress) -> None:
+        self._progress = self.dataset._timeline.progress = progress
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_pool": None}
+        return self.__dict__ | {"_pool": None, "_progress": None}
 
     def _batching(self) -> Batching:
         return self.dataset._batching(self.batch_size or 1, self.drop_last, has_fixed_steps(self.dataset))
@@ -112,6 +118,10 @@ class StreamingDataLoader(DataLoader[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last batch handed out, as plain JSON values."""
+        timeline = self.dataset._timeline
+        # Some other iterator over the dataset may have started since.
+        if self._progress is not None and self._moves == timeline.moves:
+            timeline.progress = self._progress
         return self.dataset.state_dict()
 
     def load_state_dict(self, state: Any, strict: bool = True) -> None:
@@ -126,19 +136,26 @@ class StreamingDataLoader(DataLoader[Any]):
         steps = timeline.schedule.steps(start.epoch, start.offset, batching)
         timeline.schedule.report(steps, batching)
         progress = _LoaderProgress(assignments, resumed.workers.turn if resumed and resumed.workers else 0)
-        if has_fixed_steps(self.dataset):
-            if resumed and resumed.workers:
-                raise StateError("this state was saved by another kind of loader or dataset; load it into the same")
-            timeline.progress = progress
-            for delivery in self._deliveries(assignments, steps.num_steps):
-                assert delivery is not None
-                progress.steps_done += 1
-                yield delivery[0]
-        else:
+        if not has_fixed_steps(self.dataset):
             progress.positions = {own.worker: own.position for own in assignments}
-            timeline.progress = progress
-            yield from self._until_exhausted(progress)
+            batches = self._until_exhausted(progress)
+        elif resumed and resumed.workers:
+            raise StateError("this state was saved by another kind of loader or dataset; load it into the same")
+        else:
+            batches = self._in_steps(progress, steps.num_steps)
+        self._follow(progress)
+        self._moves, agreement = timeline.moves, Agreement(timeline)
+        yield from islice(batches, CHECKED_STEP)
+        agreement.check()
+        yield from batches
+        self._progress = None
         timeline.finish(start, timeline.progress)
+
+    def _in_steps(self, progress: _LoaderProgress, steps: int) -> Iterator[Any]:
+        for delivery in self._deliveries(progress.assignments, steps):
+            assert delivery is not None
+            progress.steps_done += 1
+            yield delivery[0]
 
     def _until_exhausted(self, progress: _LoaderProgress) -> Iterator[Any]:
         everyone_has = vote(self._batching().world, self.dataset._timeline.placement, self.stop_together)
@@ -149,7 +166,7 @@ class StreamingDataLoader(DataLoader[Any]):
             worker, (batch, position) = found
             if lags:
                 # The caller has not trained on the batch that it is about to get, only on those before.
-                self.dataset._timeline.progress = replace(progress, positions=dict(progress.positions))
+                self._follow(replace(progress, positions=dict(progress.positions)))
             assert position is not None
             progress.positions[worker], progress.turn = position, (worker + 1) % len(progress.assignments)
             yield batch

@@ -78,6 +78,10 @@ class Timeline:
         self.iterating: WorkerProgress | None = None
         self.assigned: Assignment | None = None
         """What the next iterator has been told to do by `StreamingDataLoader`."""
+        self.unfinished = 0
+        """The passes begun here and not ended, since the position was last set."""
+        self.moves = 0
+        """How many times the position has been set."""
         self._loaded: tuple[str, State] | None = None
         self._forced: Start | None = None
         self._begun: Start | None = None
@@ -102,6 +106,7 @@ class Timeline:
         """Take the next pass."""
         with self.clock.edit() as reading:
             self._begun = reading.begin(reading.next)
+        self.unfinished += 1
         return self._begun
 
     def join(self) -> Start:
@@ -124,6 +129,7 @@ class Timeline:
     def finish(self, start: Start, progress: Progress | None) -> None:
         with self.clock.edit() as reading:
             reading.finished = reading.finished or reading.current == start
+        self.unfinished -= 1
         # In a worker the state stays at the end of its share, because the other workers may have more.
         if self.progress is progress and get_worker_info() is None:
             self.progress = None
@@ -149,7 +155,11 @@ class Timeline:
         with self.clock.edit() as reading:
             if reading.next.epoch != epoch or reading.current is not None:
                 reading.move_to(Start(epoch))
+        self._moved()
+
+    def _moved(self) -> None:
         self.progress = self._begun = None
+        self.unfinished, self.moves = 0, self.moves + 1
 
     def save(self, batching: Callable[[], Batching]) -> dict[str, Any]:
         reading = self.clock.read()
@@ -190,4 +200,4 @@ class Timeline:
                 reading.move_to(start)
             else:
                 self._forced = start
-        self.progress = self._begun = None
+        self._moved()

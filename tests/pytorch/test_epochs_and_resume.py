@@ -220,3 +220,26 @@ def test_subsets_keep_the_subclass_and_its_ids(data):
 def test_a_value_that_cannot_be_honoured_is_refused(data, name):
     with pytest.raises(ConfigError, match=name):
         StreamingDataset(local=data, **{name: "other"})
+
+
+def test_another_iterator_does_not_move_a_loaders_position(tmp_path):
+    dataset = StreamingDataset(local=write_ids(tmp_path, 23), shuffle=True)
+    loader = StreamingDataLoader(dataset, 4)
+    batches = iter(loader)
+    next(batches), next(iter(dataset)), next(batches)
+    resumed = StreamingDataLoader(StreamingDataset(local=tmp_path, shuffle=True), 4)
+    resumed.load_state_dict(loader.state_dict())
+    assert batch_ids(resumed) == batch_ids(batches) != []
+
+
+def test_mistakes_that_would_pass_in_silence_are_refused(tmp_path):
+    class Returning(StreamingDataset):
+        def expand(self, sample, carry):
+            return sample
+
+    with pytest.raises(ConfigError, match="must yield"):
+        next(iter(Returning(local=write_ids(tmp_path, 3))))
+    dataset = StreamingDataset(local=tmp_path)
+    dataset.shuffle = True
+    with pytest.raises(ConfigError, match="shuffle was changed"):
+        next(iter(dataset))

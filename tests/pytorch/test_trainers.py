@@ -40,3 +40,9 @@ def test_lightning_resumes_mid_epoch_and_at_an_epochs_end(tmp_path):
     for whole, mid_epoch, last_step, epoch_end in ranks:
         assert len(whole) == 21
         assert (mid_epoch, last_step, epoch_end) == (whole[10:], whole[7:], whole[7:])
+
+
+def test_ranks_with_different_orders_are_told(tmp_path):
+    (agreeing, other_seed, peeked), _ = train("disagreeing", tmp_path)[0]
+    assert (agreeing, len(other_seed), len(peeked)) == ([], 1, 1)
+    assert "in another order" in peeked[0]

@@ -1,6 +1,7 @@
 """Two-process training runs. Each rank writes what it trained on to a file of its own."""
 
 import json
+import logging
 import os
 import sys
 from pathlib import Path
@@ -40,6 +41,20 @@ def ddp():
         for batch in StreamingDataLoader(each, batch_size=4, num_workers=1):
             model(**batch)["loss"].backward()
         found.append(model.module.seen)
+    return found
+
+
+def disagreeing():
+    dist.init_process_group("gloo")
+    rank, found = dist.get_rank(), []
+    logging.getLogger("mdsformat").addFilter(lambda record: found[-1].append(record.getMessage()))
+    for size, seed, peeks in [(48, 0, False), (46, rank, False), (44, 0, rank == 0)]:
+        found.append([])
+        loader = StreamingDataLoader(dataset(epoch_size=size, shuffle_seed=seed), batch_size=2)
+        if peeks:
+            next(iter(loader))
+        for _ in (*loader, *loader) if size == 48 else loader:
+            dist.barrier()
     return found
 
 
