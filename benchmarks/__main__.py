@@ -2,6 +2,8 @@
 
 import argparse
 import gc
+import importlib
+import multiprocessing
 import os
 import shutil
 import time
@@ -117,6 +119,22 @@ def report_memory(name, case):
         row(name, task, *(f"{peak_growth(partial(case.measure, each, task)):.0f} MB" for each in LIBRARIES))
 
 
+def run(name, given):
+    workload = WORKLOADS[name]
+    count = min(given.samples, (given.megabytes << 20) // workload.sample_bytes // (8 if name == "JPEG" else 1))
+    samples = workload.samples(count // 5 if given.quick else count)
+    # Otherwise every library would pay for the collector's walks over the benchmark's own samples.
+    gc.freeze()
+    for codec in given.codec or ["raw", "zstd"][: 1 if given.quick or given.memory else 2]:
+        tasks = [task for task in GOALS if task in (given.task or GOALS) and (codec == "raw" or task in ZSTD_TASKS)]
+        with scratch(given.folder) as root:
+            case = Case(workload, samples, None if codec == "raw" else codec, root, given.seconds)
+            if given.memory:
+                report_memory(name, case)
+            else:
+                report(name, case, tasks, 1 if given.quick else given.rounds)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a fifth of the data, raw, one round")
@@ -130,22 +148,17 @@ def main():
     parser.add_argument("--codec", action="append", choices=["raw", "zstd"])
     parser.add_argument("--memory", action="store_true", help="report peak memory in place of speed")
     given = parser.parse_args()
+    with scratch():
+        importlib.import_module("benchmarks.libraries")
     titles = "Workload", "Task", "mdsformat", "mosaicml-streaming", "litdata"
     table(*titles, *(() if given.memory else ("datasets", "Limit", "Ratio", "Goal")))
     for name in given.workload or WORKLOADS:
-        workload = WORKLOADS[name]
-        count = min(given.samples, (given.megabytes << 20) // workload.sample_bytes // (8 if name == "JPEG" else 1))
-        samples = workload.samples(count // 5 if given.quick else count)
-        # Otherwise every library would pay for the collector's walks over the benchmark's own samples.
-        gc.freeze()
-        for codec in given.codec or ["raw", "zstd"][: 1 if given.quick or given.memory else 2]:
-            tasks = [task for task in GOALS if task in (given.task or GOALS) and (codec == "raw" or task in ZSTD_TASKS)]
-            with scratch(given.folder) as root:
-                case = Case(workload, samples, None if codec == "raw" else codec, root, given.seconds)
-                if given.memory:
-                    report_memory(name, case)
-                else:
-                    report(name, case, tasks, 1 if given.quick else given.rounds)
+        # The peers leak descriptors and shared memory, so each workload gets a process of its own.
+        child = multiprocessing.get_context("fork").Process(target=run, args=(name, given))
+        child.start()
+        child.join()
+        if child.exitcode:
+            raise SystemExit(f"{name} failed")
 
 
 if __name__ == "__main__":

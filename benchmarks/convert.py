@@ -113,7 +113,7 @@ def from_spark(root):
         values = (
             "id",
             "concat('sample ', id, repeat(' word', 20)) as text",
-            "array(rand(1), rand(2), rand(3)) as scores",
+            "cast(array(rand(1), rand(2), rand(3)) as array<double>) as scores",
         )
         frame = spark.range(count, numPartitions=4).selectExpr(*values).cache()
         frame.count()

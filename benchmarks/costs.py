@@ -1,5 +1,6 @@
 """What features cost beside plain reading, and how time and memory grow."""
 
+import gc
 import subprocess
 import sys
 import time
@@ -52,6 +53,7 @@ def cost(name, feature, plain, after=None):
 def main():
     workload = WORKLOADS["JSON lists"]
     samples, columns = workload.samples(SAMPLES), workload.columns
+    gc.freeze()
     table("Feature", "Extra time, in batches", "Extra time, by sample", text=1)
     with scratch() as root:
         plain = loader(local=write(f"{root}/plain", columns, samples))
