@@ -74,7 +74,8 @@ class Workers:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         if self._pool is not None:
-            self._pool.shutdown(wait=error is not None, kill_workers=error is not None)
+            # Without the wait, a caller that is itself a multiprocessing child hangs when it exits.
+            self._pool.shutdown(wait=True, kill_workers=error is not None)
 
     def _executor_for(self, tasks: int) -> Executor | None:
         if self._executor is None and tasks > 1 and self._count not in (0, 1):

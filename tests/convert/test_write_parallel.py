@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import sys
 import threading
@@ -112,6 +113,15 @@ def test_a_resume_after_a_kill_skips_what_was_finished(tmp_path):
         assert sorted(path.name[7] for path in tmp_path.glob("resume-*")) == list("4567")
         assert stored_ids(tmp_path / "out") == list(range(80))
     assert len(os.listdir(tmp_path / "out")) == 9
+
+
+def test_a_multiprocessing_child_can_write_and_then_exit(tmp_path):
+    options = {"out": tmp_path, "columns": COLUMNS, "num_workers": 2}
+    child = multiprocessing.get_context("fork").Process(target=write_parallel, args=(range(4), row), kwargs=options)
+    child.start()
+    child.join(60)
+    child.kill()
+    assert (child.exitcode, stored_ids(tmp_path)) == (0, [0, 1, 2, 3])
 
 
 def test_modes(tmp_path):
