@@ -111,7 +111,7 @@ def test_a_real_s3_server_and_a_cache_that_the_peer_filled(tmp_path, streaming, 
         assert os.listdir(tmp_path / "cache/.mdsformat") == ["source.lock"]
 
 
-def test_it_reads_a_converted_frame(tmp_path):
+def test_it_reads_a_converted_frame(tmp_path, streaming):
     table = pa.table(
         {"flag": [True, None], "floats": [[], [0.5]], "words": [["a"], []], "n": pa.array([-1, 1], pa.int8())}
     )
@@ -120,7 +120,7 @@ def test_it_reads_a_converted_frame(tmp_path):
     assert [sample | {"floats": sample["floats"].tolist()} for sample in found] == table.to_pylist()
 
 
-def test_it_reads_what_the_tokenising_example_wrote(tmp_path):
+def test_it_reads_what_the_tokenising_example_wrote(tmp_path, streaming):
     tokenizer, documents = gpt2(), tokenise_with_a_kill(tmp_path)
     splits = [
         streaming.StreamingDataset(local=str(tmp_path / "out"), split=own, batch_size=1) for own in ("train", "val")
