@@ -1,6 +1,7 @@
 """`mdsformat cache`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -32,16 +33,14 @@ def cache() -> None:
 def show(folders: tuple[Path, ...], as_json: bool) -> None:
     """List what is cached, and where from."""
     held = {folder: _held(folder) for folder in folders or receipts.cached_folders()}
-    found = [
+    found: list[dict[str, Any]] = [
         {"folder": str(folder), "source": CacheFolder(folder).source, "shards": len(own), "bytes": sum(own.values())}
         for folder, own in held.items()
         if own
     ]
-    total = sum(sum(own.values()) for own in held.values())
+    total = sum(own["bytes"] for own in found)
     lines = [
-        f"{format_bytes(sum(own.values())):>10}  {counted(len(own), 'shard'):>13}  {CacheFolder(folder).source}"
-        for folder, own in held.items()
-        if own
+        f"{format_bytes(own['bytes']):>10}  {counted(own['shards'], 'shard'):>13}  {own['source']}" for own in found
     ]
     where = ", ".join(map(str, folders)) or receipts.user_cache()
     report(as_json, {"bytes": total, "datasets": found}, [*lines, f"{format_bytes(total)} in {where}"])

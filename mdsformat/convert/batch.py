@@ -103,6 +103,10 @@ def counting_from(place: str, first: int) -> Callable[[int], str]:
     return lambda row: f"{place}, row {first + row}"
 
 
+def on_lines(place: str, lines: Sequence[int]) -> Callable[[int], str]:
+    return lambda row: f"{place}, line {lines[row]}"
+
+
 def slices(table: Any) -> Iterator[Any]:
     """Cut an Arrow table or a pandas frame into batches."""
     is_pandas = hasattr(table, "iloc")

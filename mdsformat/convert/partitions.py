@@ -153,7 +153,8 @@ class PartitionedWrite:
             )
         journal.inputs = self._job
         transaction.save_journal()
-        found = {(part.name.number - self.target.first, part.key): part for part in self._finished()}
+        earlier = self._finished() if transaction.resumed else []
+        found = {(part.name.number - self.target.first, part.key): part for part in earlier}
         done = [found[key] for key in enumerate(keys) if key in found]
         tasks = [_Task(self.target, n, works[n], key) for n, key in enumerate(keys) if (n, key) not in found]
         bar = progress(self._show, "part", len(keys), len(done))

@@ -47,7 +47,7 @@ class Partition:
         wanted, extra = self.request.columns, self.filename_column
         for piece in self.pieces:
             for batch in piece.batches(wanted):
-                for name in (*(wanted or ()), *self.request.encodings):
+                for name in self.request.named:
                     if name not in batch.columns:
                         batch.columns[name] = [None] * batch.length
                         batch.absent.add(name)

@@ -15,7 +15,7 @@ from mdsformat.convert.part_writer import Schema
 from mdsformat.convert.partitions import PartitionedWrite, check_found
 from mdsformat.convert.sources.files import File
 from mdsformat.convert.sources.mds import Shard
-from mdsformat.convert.sources.piece import Format, Request
+from mdsformat.convert.sources.piece import Format, Piece, Request
 from mdsformat.convert.workers import Shipped, Workers
 from mdsformat.errors import ConfigError
 from mdsformat.format.hashes import short_key
@@ -41,8 +41,10 @@ class Records:
     def __repr__(self) -> str:
         return f"<Records of {self._files[0]}{f' and {len(self._files) - 1} more' * (len(self._files) > 1)}>"
 
-    def _partitions(self, workers: Workers, size: int | None = None) -> list[plan.Partition]:
-        pieces = self._format.pieces(self._files, self._request, workers)
+    def _pieces(self, workers: Workers) -> list[Piece]:
+        return self._format.pieces(self._files, self._request, workers)
+
+    def _partitions(self, pieces: Sequence[Piece], size: int | None = None) -> list[plan.Partition]:
         groups = plan.group(pieces, size or self._request.blocksize or BLOCKSIZE, self._files_per_partition)
         return [plan.Partition(own, self._request, self._filename_column) for own in groups]
 
@@ -55,12 +57,12 @@ class Records:
                 seen.update(batch.columns.keys() - batch.absent, [""])
                 yield batch
             if partition is partitions[-1] and seen:
-                check_found([*(self._request.columns or ()), *self._request.encodings], seen)
+                check_found(self._request.named, seen)
 
         return list(map(watch, partitions))
 
     def _batches(self) -> Iterator[Batch]:
-        return chain.from_iterable(self._checked(self._partitions(Workers(1))))
+        return chain.from_iterable(self._checked(self._partitions(self._pieces(Workers(1)))))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Yield each sample as a dict, in this process."""
@@ -88,20 +90,21 @@ class Records:
         """
         source = self if fn is not None or columns is None else self._narrowed(columns)
         with Workers(num_workers, executor) as workers:
-            partitions, request = source._partitions(workers), source._request
-            shards = [piece for own in partitions for piece in own.pieces if isinstance(piece, Shard)]
-            schema, extras, work = Schema.of(columns), None, plan.Write
+            pieces, request = source._pieces(workers), source._request
+            shards = [piece for piece in pieces if isinstance(piece, Shard)]
+            schema, extras, work, size = Schema.of(columns), None, plan.Write, None
             if fn is not None:
                 work = partial(plan.Transform, function=Shipped(fn))  # type: ignore[assignment]
             elif shards and not (request.columns or request.encodings or self._filename_column):
-                partitions, work = source._partitions(workers, _COPY_BYTES), plan.CopyShards
+                work, size = plan.CopyShards, _COPY_BYTES
                 extras = shared_extras([shard.extras for shard in shards])
             else:
                 stored = _agreed_encodings(shards, request.columns)
                 schema = Schema.of(columns, stored | dict(request.encodings))
-            with PartitionedWrite(schema, writer_options | {"out": out}, resumable=True) as write, workers:
+            partitions = source._partitions(pieces, size)
+            with PartitionedWrite(schema, writer_options | {"out": out}, resumable=True) as write:
                 parts = write.run(list(map(work, partitions)), list(map(short_key, partitions)), workers)
-                return write.publish(parts, workers, [*(request.columns or ()), *request.encodings], extras)
+                return write.publish(parts, workers, request.named, extras)
 
     def _narrowed(self, columns: Mapping[str, str]) -> "Records":
         """Read only what is stored, and parse it as it is declared."""
@@ -125,7 +128,7 @@ class Records:
         self, out: Location, *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None
     ) -> int:
         """Write one `.parquet` file or, if `out` has no suffix, an empty folder with a file for each partition."""
-        partitions = self._partitions(Workers(1))
+        partitions = self._partitions(self._pieces(Workers(1)))
         schema = tables.find_schema(lambda: chain.from_iterable(self._checked(partitions)))
         write = partial(exports.write_parquet, schema)
         return exports.export(partitions, write, ".parquet", out, overwrite, storage_options)
@@ -134,7 +137,7 @@ class Records:
         self, out: Location, *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None
     ) -> int:
         """Write `.jsonl` lines or a `.json` array, either perhaps `.gz` or `.zst`, or a folder of `.jsonl` files."""
-        partitions = self._checked(self._partitions(Workers(1)))
+        partitions = self._checked(self._partitions(self._pieces(Workers(1))))
         return exports.export(partitions, exports.write_json, ".jsonl", out, overwrite, storage_options)
 
 

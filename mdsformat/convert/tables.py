@@ -109,9 +109,13 @@ def _one_of_each(items: Any) -> Any:
     return items
 
 
+def _is_scalars(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf"
+
+
 def _known_type(batch: Batch, name: str) -> Any:
     values = batch.columns[name]
-    if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf":
+    if _is_scalars(values):
         return batch.types.get(name, pa.from_numpy_dtype(values.dtype))
     return batch.types.get(name, values.type if isinstance(values, pa.Array) else None)
 
@@ -161,7 +165,7 @@ def to_table(batch: Batch, schema: Any) -> Any:
     for field in schema:
         values = batch.columns.get(field.name)
         try:
-            if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf":
+            if _is_scalars(values):
                 values = pa.array(values)
             is_ready = isinstance(values, pa.Array) and values.type == field.type
             arrays.append(values if is_ready else from_python(batch.values(field.name), field.type))

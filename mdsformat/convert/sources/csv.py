@@ -2,13 +2,13 @@
 
 import csv
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any
 
-from mdsformat.convert.batch import Batch
+from mdsformat.convert.batch import Batch, on_lines
 from mdsformat.convert.sources import csv_cells as cells
 from mdsformat.convert.sources.csv_layout import UNNAMED, Layout, find_layout, is_blank
 from mdsformat.convert.sources.files import File, suffix_of
@@ -17,6 +17,7 @@ from mdsformat.convert.sources.text import open_text, undecodable
 from mdsformat.convert.workers import Workers
 from mdsformat.encodings.base import describe
 from mdsformat.errors import ConfigError, CorruptDataError
+from mdsformat.format.quantities import counted
 
 logger = logging.getLogger("mdsformat")
 
@@ -60,7 +61,7 @@ class _Table:
         names = self.layout.names
         if any(row[len(names) :]) or any(names[len(row) :]):
             raise CorruptDataError(
-                f"{self.file}, line {line}: has {len(row)} field{'s' * (len(row) > 1)} and the header has "
+                f"{self.file}, line {line}: has {counted(len(row), 'field')} and the header has "
                 f"{len(names)}; mend the line, or pass sep= or skiprows= if the header was misread"
             )
         return (row + [""] * len(names))[: len(names)]
@@ -160,13 +161,11 @@ class _Rows(Piece):
     def batches(self, columns: tuple[str, ...] | None) -> Iterator[Batch]:
         _allow_long_fields()
         for found, lines in self.table.blocks():
-            values = {name: self._parse(name, found[name], lines) for name in found if name in self.kinds}
-            yield Batch(values, len(lines), partial(self._where, lines))
+            where = on_lines(str(self.file), lines)
+            values = {name: self._parse(name, found[name], where) for name in found if name in self.kinds}
+            yield Batch(values, len(lines), where)
 
-    def _where(self, lines: list[int], row: int) -> str:
-        return f"{self.file}, line {lines[row]}"
-
-    def _parse(self, name: str, column: Sequence[str], lines: list[int]) -> list[Any]:
+    def _parse(self, name: str, column: Sequence[str], where: Callable[[int], str]) -> list[Any]:
         if (parse := cells.PARSERS.get(self.kinds[name])) is None:
             return list(column)
         values: list[Any] = []
@@ -174,7 +173,7 @@ class _Rows(Piece):
             values.extend(parse(cell) if cell else None for cell in column)
         except (ValueError, KeyError, ArithmeticError, RecursionError):
             raise CorruptDataError(
-                f"{self._where(lines, len(values))}: column {name!r}: {describe(column[len(values)])} cannot be read "
+                f"{where(len(values))}: column {name!r}: {describe(column[len(values)])} cannot be read "
                 f"as {self.kinds[name]}"
             ) from None
         return values

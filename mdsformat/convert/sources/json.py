@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, TextIO
 
 import msgspec
 
-from mdsformat.convert.batch import Batch
+from mdsformat.convert.batch import Batch, on_lines
 from mdsformat.convert.sources.files import File, codec_of
 from mdsformat.convert.sources.piece import MAX_RECORD, Format, Piece, Request
 from mdsformat.convert.sources.text import open_text, undecodable
@@ -81,10 +81,7 @@ class _Whole(Piece):
             return
         with open_text(self.file, self.encoding) as text:
             for rows, lines in _Values(self.file, text).blocks():
-                yield Batch.of_rows(rows, partial(self._where, lines), columns)
-
-    def _where(self, lines: list[int], row: int) -> str:
-        return f"{self.file}, line {lines[row]}"
+                yield Batch.of_rows(rows, on_lines(str(self.file), lines), columns)
 
 
 @dataclass(frozen=True)

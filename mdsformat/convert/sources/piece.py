@@ -20,6 +20,11 @@ class Request:
     blocksize: int | None
     """None leaves files whole."""
 
+    @property
+    def named(self) -> list[str]:
+        """The columns that the caller mentioned, each of which some sample must have."""
+        return [*(self.columns or ()), *self.encodings]
+
 
 @dataclass(frozen=True)
 class Piece(ABC):
