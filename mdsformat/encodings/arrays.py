@@ -18,8 +18,8 @@ NUMBER_TYPES = (
     *(f"{kind}{bits}" for kind in ("uint", "int") for bits in (8, 16, 32, 64)),
     *(f"float{bits}" for bits in (16, 32, 64)),
 )
-_CODE_OF = {np.dtype(name): np.dtype(name).itemsize * 8 + "uif".index(name[0]) for name in NUMBER_TYPES}
-_DTYPE_OF = {code: dtype for dtype, code in _CODE_OF.items()}
+_DTYPE_OF = {np.dtype(name).itemsize * 8 + "uif".index(name[0]): np.dtype(name) for name in NUMBER_TYPES}
+_CODE_OF = {dtype: bytes([code]) for code, dtype in _DTYPE_OF.items()}
 
 
 @lru_cache(maxsize=4096)
@@ -32,12 +32,6 @@ def pack_shape(shape: tuple[int, ...]) -> bytes:
 
 # By the byte that begins a shape.
 _SHAPES = [struct.Struct(f"<x{code >> 2}{'BHIQ'[code & 3]}") for code in range(256)]
-
-
-def _unpack_shape(data: Buffer, at: int) -> tuple[tuple[int, ...], int]:
-    """Return the shape stored at `at`, and where it ends."""
-    layout = _SHAPES[data[at]]
-    return layout.unpack_from(data, at), at + layout.size
 
 
 def cast_exactly(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -93,34 +87,35 @@ class Array(Encoding):
     def encode(self, value: Any) -> bytes:
         if type(value) is not np.ndarray or (value.dtype is not self.dtype and self.dtype is not None):
             value = _as_array(value, self.dtype)
+        if self.dtype is not None:
+            return pack_shape(value.shape) + value.tobytes()  # type: ignore[no-any-return]
         array: NDArray[Any] = value if value.dtype in _CODE_OF else _as_array(value, None)
         if array.dtype not in _CODE_OF:
             raise TypeError(f"ndarray holds integers and floats, not {array.dtype}; declare msgpack")
-        code = bytes([_CODE_OF[array.dtype]]) if self.dtype is None else b""
-        return code + pack_shape(array.shape) + array.tobytes()
-
-    def _header(self, data: Buffer) -> tuple[np.dtype[Any], tuple[int, ...], int]:
-        if self.dtype is not None:
-            layout = _SHAPES[data[0]]
-            return self.dtype, layout.unpack_from(data), layout.size
-        if data[0] not in _DTYPE_OF:
-            raise ValueError(f"{data[0]} is not an array dtype code")
-        return _DTYPE_OF[data[0]], *_unpack_shape(data, 1)
+        return _CODE_OF[array.dtype] + pack_shape(array.shape) + array.tobytes()
 
     def decode(self, data: Buffer) -> NDArray[Any]:
-        dtype, shape, start = self._header(data)
-        values = np.ndarray(shape, dtype, bytearray(data[start:]))
-        if values.nbytes != len(data) - start:
-            raise ValueError(f"{len(data) - start} bytes are not an array of {dtype} with shape {shape}")
+        dtype, at = self.dtype, 0
+        if dtype is None:
+            dtype, at = _DTYPE_OF.get(data[0]), 1
+            if dtype is None:
+                raise ValueError(f"{data[0]} is not an array dtype code")
+        layout = _SHAPES[data[at]]
+        memory = bytearray(data[at + layout.size :])
+        values = np.ndarray(layout.unpack_from(data, at), dtype, memory)
+        if values.nbytes != len(memory):
+            raise ValueError(f"{len(memory)} bytes are not an array of {dtype} with shape {values.shape}")
         return values
 
     def decode_stacked(self, items: Sequence[Any]) -> NDArray[Any] | None:
-        if len(set(map(len, items))) != 1:
+        if len(items[0]) != len(items[-1]) or len(set(map(len, items))) != 1:
             return None
-        dtype, shape, start = self._header(items[0])
+        first = self.decode(items[0])
+        start = len(items[0]) - first.nbytes
         if b"".join([item[:start] for item in items]) != bytes(items[0][:start]) * len(items):
             return None
-        return np.frombuffer(bytearray().join([item[start:] for item in items]), dtype).reshape(len(items), *shape)
+        memory = bytearray().join([item[start:] for item in items])
+        return np.frombuffer(memory, first.dtype).reshape(len(items), *first.shape)
 
 
 class FixedArray(Packed):
@@ -197,7 +192,8 @@ class Tensor(Encoding):
         dtype = vars(torch).get(name)
         if not isinstance(dtype, torch.dtype) or name.startswith("q"):
             raise ValueError(f"{name!r} is not a dense torch dtype")
-        shape, start = _unpack_shape(data, 1 + data[0])
+        layout = _SHAPES[data[1 + data[0]]]
+        shape, start = layout.unpack_from(data, 1 + data[0]), 1 + data[0] + layout.size
         if math.prod(shape) * dtype.itemsize != len(data) - start:
             raise ValueError(f"{len(data) - start} bytes are not a {name} tensor of shape {shape}")
         if start == len(data):

@@ -101,37 +101,45 @@ class StrList(List):
     def encode(self, value: Any) -> bytes:
         try:
             if type(value) is list and (text := "".join(value)).isascii():
-                return _list_head(len(value)).pack(len(value), *map(len, value)) + text.encode()
+                return _lengths(len(value) + 2).pack(0, len(value), *map(len, value)) + text.encode()
         except TypeError:
             pass
         return super().encode(value)
 
     def decode(self, data: bytes) -> list[Any]:
-        if len(data) >= _LIST_HEAD.size and (count := _LIST_HEAD.unpack_from(data)[1]) < len(data) // 4 - 1:
-            head = _list_head(count)
-            text, lengths = data[head.size :], head.unpack_from(data)[1:]
+        count = _LIST_HEAD.unpack_from(data)[1]
+        if count < len(data) // 4 - 1:
+            text, lengths = data[8 + 4 * count :], _lengths(count).unpack_from(data, 8)
             if text.isascii() and sum(lengths) == len(text):
                 return list(map(io.StringIO(text.decode(), "").read, lengths))
         return self.item.decode_many(split_items(data, 4))
 
     def decode_many(self, items: Sequence[bytes]) -> list[list[Any]]:
         """Put a NUL after each string, decode all of them at once, and split."""
-        counts = [_LIST_HEAD.unpack_from(data)[1] for data in items]
-        heads = b"".join([data[8 : 8 + 4 * count] for data, count in zip(items, counts)])
-        texts = [data[8 + 4 * count :] for data, count in zip(items, counts)]
-        bounds = np.cumsum([0, *counts])
-        if len(heads) == 4 * bounds[-1]:
-            starts = np.concatenate([[0], np.cumsum(np.frombuffer(heads, "<u4"), dtype=np.int64)])
-            if np.diff(starts[bounds]).tolist() == list(map(len, texts)) and b"\0" not in (text := b"".join(texts)):
-                marked = np.insert(np.frombuffer(text, np.uint8), starts[1:], 0)
+        sizes, data = np.fromiter(map(len, items), np.int64, len(items)), b"".join(items)
+        if len(items) < 16 or sizes.min() < _LIST_HEAD.size:
+            return list(map(self.decode, items))
+        ends, words = np.cumsum(sizes), np.ndarray(len(data) - 3, "<u4", data, 0, (1,))
+        counts = words[ends - sizes + 4].astype(np.int64)
+        texts, bounds = ends - sizes + 8 + 4 * counts, np.concatenate([[0], np.cumsum(counts)])
+        if (texts <= ends).all():
+            lengths = words[np.repeat(texts - 4 * bounds[1:], counts) + np.arange(0, 4 * bounds[-1], 4)]
+            starts = np.concatenate([[0], np.cumsum(lengths.astype(np.int64) + 1)])
+            text = b"".join([data[a:b] for a, b in zip(texts.tolist(), ends.tolist())])
+            if np.array_equal(np.diff(starts[bounds]), ends - texts + counts) and b"\0" not in text:
+                marked = np.ones(starts[-1], bool)
+                marked[starts[1:] - 1] = False
+                # Short runs are placed faster by position than through the mask.
+                places = marked.nonzero()[0] if len(text) < 16 * len(lengths) else marked.copy()
+                marked.view(np.uint8)[places] = np.frombuffer(text, np.uint8)
                 values = self.item.decode(marked.tobytes()).split("\0")
                 return [values[a:b] for a, b in pairwise(bounds.tolist())]
         return list(map(self.decode, items))
 
 
 @lru_cache(maxsize=1024)
-def _list_head(count: int) -> struct.Struct:
-    return struct.Struct(f"<4x{count + 1}I")
+def _lengths(count: int) -> struct.Struct:
+    return struct.Struct(f"<{count}I")
 
 
 class Optional(Encoding):

@@ -1,9 +1,15 @@
 """Images, through Pillow."""
 
+import multiprocessing
+import os
 import struct
 import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from io import BytesIO
+from itertools import chain
 from typing import Any
 
 from mdsformat.encodings.base import Encoding, refuse
@@ -14,6 +20,9 @@ from mdsformat.errors import require
 MAX_PIXELS = 178_956_970
 
 _RAW_HEAD = struct.Struct("<III")
+_THREADS = 4
+# Less than this is not worth starting a thread for.
+_THREAD_BYTES = 1 << 16
 
 
 @cache
@@ -91,6 +100,15 @@ class _ImageFile(Encoding):
         image.load()
         image.mds_source = data
         return image
+
+    def decode_many(self, items: Sequence[bytes]) -> list[Any]:
+        """Pillow releases the interpreter's lock while it decodes. A loader's workers already use the other cores."""
+        threads = min(os.cpu_count() or 1, _THREADS, sum(map(len, items)) // _THREAD_BYTES, len(items))
+        if threads < 2 or multiprocessing.current_process().daemon or not threading.main_thread().is_alive():
+            return super().decode_many(items)
+        shares = [items[len(items) * n // threads : len(items) * (n + 1) // threads] for n in range(threads)]
+        with ThreadPoolExecutor(threads, "mdsformat-decode") as pool:
+            return list(chain.from_iterable(pool.map(super().decode_many, shares)))
 
 
 class Png(_ImageFile):

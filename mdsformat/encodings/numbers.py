@@ -1,7 +1,9 @@
 """Scalars: fixed-width numbers, booleans, and numbers stored as text."""
 
+import operator
 import struct
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,6 +62,11 @@ class Scalar(Packed):
 
 
 class Integer(Scalar):
+    def __init__(self, dtype: str) -> None:
+        super().__init__(dtype)
+        # Makes a NumPy integer in a third of the time that its constructor takes.
+        self.kind = partial(operator.or_, self.kind(0))
+
     def encode(self, value: Any) -> bytes:
         try:
             return self._pack(value if type(value) is int or isinstance(value, np.integer) else _whole(value))

@@ -46,11 +46,7 @@ class Str(Encoding):
         except UnicodeEncodeError as error:
             raise ValueError(f"UTF-8 cannot hold the lone surrogate at index {error.start}; declare json") from None
 
-    def decode(self, data: bytes) -> str:
-        return data.decode()
-
-    def decode_many(self, items: Sequence[bytes]) -> list[Any]:
-        return list(map(bytes.decode, items))
+    decode: Any = staticmethod(bytes.decode)
 
 
 class NestedStr(Str):
@@ -66,7 +62,7 @@ class NestedStr(Str):
 
     def decode_many(self, items: Sequence[bytes]) -> list[Any]:
         try:
-            return super().decode_many(items)
+            return list(map(bytes.decode, items))
         except UnicodeDecodeError:
             return list(map(self.decode, items))
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 Offsets = NDArray[np.int64]
 
+_PAGE = 4096
 _ALL_MEMORY: Any = ctypes.c_char * (sys.maxsize // 2)
 
 
@@ -57,8 +59,19 @@ class Block(NamedTuple):
         starts = self.starts + skip
         if np.count_nonzero(starts + width > self.ends):
             raise ValueError("it is shorter than its fields")
-        # This array must get no name: printing it, as a debugger would, reads memory that is not mapped.
-        found: NDArray[Any] = np.ndarray((1 << 62) // (width + 1), f"V{width}", _ALL_MEMORY.from_address(1), 0, (1,))[
-            self.addresses + starts - 1
-        ]
-        return found
+        return _read(self.addresses + starts, width)
+
+    def warm(self) -> None:
+        """Have another core take the page faults, and wait for the disk, ahead of whoever decodes the block."""
+        pages = np.maximum(self.ends - self.starts + _PAGE - 1, 0) // _PAGE
+        firsts = self.addresses + self.starts - (np.cumsum(pages) - pages) * _PAGE
+        addresses = np.repeat(firsts, pages) + np.arange(pages.sum()) * _PAGE
+        threading.Thread(target=lambda views: _read(addresses, 1), args=[self.views], name="mdsformat-warm").start()
+
+
+def _read(addresses: Offsets, width: int) -> NDArray[Any]:
+    # This array must get no name: printing it, as a debugger would, reads memory that is not mapped.
+    found: NDArray[Any] = np.ndarray((1 << 62) // (width + 1), f"V{width}", _ALL_MEMORY.from_address(1), 0, (1,))[
+        addresses - 1
+    ]
+    return found

@@ -3,9 +3,11 @@
 import bz2
 import gzip
 import io
+import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import zstandard
@@ -15,6 +17,8 @@ from mdsformat.errors import ConfigError, CorruptDataError, MDSError, require
 
 # Small enough to stay in the processor's cache between decompressing, hashing and writing.
 _PIECE = 1 << 20
+_ZSTD_THREADS = 4
+_THREADED_SIZE = 1 << 23
 
 
 def _read_pieces(stream: Any) -> Iterator[bytes]:
@@ -23,9 +27,12 @@ def _read_pieces(stream: Any) -> Iterator[bytes]:
             yield piece
 
 
-def _zstd(pieces: Sequence[Buffer], level: int) -> bytes:
-    stream = zstandard.ZstdCompressor(level).compressobj(size=sum(map(len, pieces)))
-    return b"".join([*map(stream.compress, pieces), stream.flush()])
+def _zstd(pieces: Sequence[Buffer], level: int, threaded: bool) -> list[bytes]:
+    size = sum(map(len, pieces))
+    # The output is the same for any number of threads from one up.
+    threads = min(os.cpu_count() or 1, _ZSTD_THREADS) if threaded and size > _THREADED_SIZE else 0
+    stream: Any = zstandard.ZstdCompressor(level, threads=threads).chunker(size, _PIECE)
+    return [*chain.from_iterable(map(stream.compress, pieces)), *stream.finish()]
 
 
 def _unzstd(data: Buffer, limit: int) -> Iterator[bytes]:
@@ -50,7 +57,7 @@ def _unsnappy(data: Buffer, limit: int) -> Iterator[bytes]:
 
 @dataclass(frozen=True)
 class _Codec:
-    compress: Callable[[Sequence[Buffer], int], bytes]
+    compress: Callable[[Sequence[Buffer], int, bool], list[bytes]]
     decompress: Callable[[Buffer, int], Iterator[bytes]]
     levels: range = range(0)
     default_level: int = 0
@@ -59,25 +66,25 @@ class _Codec:
 _CODECS = {
     "zstd": _Codec(_zstd, _unzstd, range(1, 23), 3),
     "gz": _Codec(
-        lambda pieces, level: zlib.compress(b"".join(pieces), level, wbits=31),
+        lambda pieces, level, _: [zlib.compress(b"".join(pieces), level, wbits=31)],
         lambda data, _: _read_pieces(gzip.open(io.BytesIO(data))),
         range(10),
         9,
     ),
     "bz2": _Codec(
-        lambda pieces, level: bz2.compress(b"".join(pieces), level),
+        lambda pieces, level, _: [bz2.compress(b"".join(pieces), level)],
         lambda data, _: _read_pieces(bz2.open(io.BytesIO(data))),
         range(1, 10),
         9,
     ),
     "br": _Codec(
-        lambda pieces, level: require("brotli", "codecs").compress(b"".join(pieces), quality=level),
+        lambda pieces, level, _: [require("brotli", "codecs").compress(b"".join(pieces), quality=level)],
         _unbrotli,
         range(12),
         11,
     ),
     "snappy": _Codec(
-        lambda pieces, _: bytes(require("cramjam", "codecs").snappy.compress_raw(b"".join(pieces))), _unsnappy
+        lambda pieces, *_: [bytes(require("cramjam", "codecs").snappy.compress_raw(b"".join(pieces)))], _unsnappy
     ),
 }
 EXTENSIONS = tuple(_CODECS)
@@ -97,9 +104,9 @@ def extension(name: str) -> str:
     return name.partition(":")[0]
 
 
-def compress(name: str, pieces: Sequence[Buffer]) -> bytes:
+def compress(name: str, pieces: Sequence[Buffer], threaded: bool = False) -> list[bytes]:
     codec, level = _parse(name)
-    return codec.compress(pieces, level)
+    return codec.compress(pieces, level, threaded)
 
 
 def decompress(name: str, data: Buffer, limit: int, where: str) -> Iterator[bytes]:

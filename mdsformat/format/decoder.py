@@ -4,7 +4,6 @@ import operator
 import struct
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,19 +54,19 @@ class SampleDecoder:
         self._varying = config.column_sizes.count(None)
         self._lengths = struct.Struct(f"<{self._varying}I")
         self._columns: list[_Column] = []
+        self._steps: list[tuple[str, Any, bool, int | None, int]] = []
         fixed, varying = self._lengths.size, 0
         for name, encoding, size in zip(config.column_names, config.column_encodings, config.column_sizes):
             if wanted is None or name in wanted:
-                resolved = _resolve(encoding, size, allow_unsafe, f"{where}: column {name!r}")
-                self._columns.append(_Column(name, resolved, fixed, varying, size))
+                own = _resolve(encoding, size, allow_unsafe, f"{where}: column {name!r}")
+                self._columns.append(_Column(name, own, fixed, varying, size))
+                self._steps.append((name, own.decode, own.takes_views and is_builtin(own), size, varying))
+            else:
+                self._steps.append((name, None, False, size, varying))
             fixed, varying = fixed + (size or 0), varying + (size is None)
         self._fixed = fixed
         self.names = tuple(column.name for column in self._columns)
         self.encodings = {column.name: column.encoding for column in self._columns}
-        self._steps = [
-            (c.name, c.encoding.decode, c.encoding.takes_views and is_builtin(c.encoding), *c[2:])
-            for c in self._columns
-        ]
         self._groups = _group(self._columns)
         scalars = [c.encoding for c in self._columns if isinstance(c.encoding, Scalar) and is_builtin(c.encoding)]
         # A sample that is nothing but scalars is unpacked in one call.
@@ -77,16 +76,17 @@ class SampleDecoder:
     def decode_one(self, data: Any, view: Any, start: int, end: int, sample: dict[str, Any]) -> None:
         """Fill `sample` from `data[start:end]`."""
         if self._kinds and end - start == self._fixed:
-            sample.update(zip(self.names, map(operator.call, self._kinds, self._scalars.unpack_from(data, start))))
+            sample.update(zip(self.names, map(operator.call, self._kinds, self._scalars.unpack_from(view, start))))
             return
-        lengths = self._lengths.unpack_from(data, start)
-        before = (0, *accumulate(lengths)) if self._varying > 1 else (0, *lengths)
-        if self._fixed + before[-1] != end - start:
+        lengths = self._lengths.unpack_from(view, start)
+        if self._fixed + sum(lengths) != end - start:
             raise ValueError("its fields do not add up to its length")
-        for name, decode, takes_view, fixed_before, varying_before, size in self._steps:
-            at = start + fixed_before + before[varying_before]
-            stop = at + (lengths[varying_before] if size is None else size)
-            sample[name] = decode(view[at:stop] if takes_view else data[at:stop])
+        start += 4 * self._varying
+        for name, decode, takes_view, size, nth in self._steps:
+            end = start + (lengths[nth] if size is None else size)
+            if decode is not None:
+                sample[name] = decode(view[start:end] if takes_view else data[start:end])
+            start = end
 
     def explain(self, data: Any, start: int, end: int, where: str) -> None:
         """Decode one sample, and if that fails raise an error that says where and in which column."""

@@ -34,12 +34,18 @@ class SampleEncoder:
         self._steps = [
             (name, encode, size is None) for name, encode, size in zip(self.names, self.encoders, self.sizes)
         ]
+        self._only = self._steps[0] if len(self._steps) == 1 else None
         self._pack_lengths = struct.Struct(f"<{self.sizes.count(None)}I").pack
 
     def encode(self, sample: Mapping[str, Any], number: int) -> bytes:
         """Return the sample as a shard stores it. `number` is for errors."""
         fields, lengths = [b""], []
         try:
+            if self._only:
+                name, encode, varies = self._only
+                field: bytes = encode(sample[name])
+                if len(field) < 1 << 32:
+                    return self._pack_lengths(len(field)) + field if varies else field
             for name, encode, varies in self._steps:
                 field = encode(sample[name])
                 fields.append(field)

@@ -77,20 +77,26 @@ class Steps:
         return len(self._own(self.boundary(step), self.boundary(step + 1)))
 
     def positions(self, worker: int, workers: int, skip: int = 0) -> Iterator[Ints]:
-        """Yield the positions of every `workers`-th step, less the first `skip`, in pieces of whole batches."""
+        """Yield the positions of every `workers`-th step, less the first `skip`. No batch straddles two pieces."""
         whole, tail = self._tail
         total, length = len(range(worker, whole, workers)) * self.batch_size, 2048
+        piece = np.empty(0, np.int64)
         while skip < total:
+            if len(piece):
+                yield piece
             stop = min(skip + -(-length // self.batch_size) * self.batch_size, total)
             own_step, in_batch = np.divmod(np.arange(skip, stop), self.batch_size)
-            yield (
-                self._first(self.start) + ((own_step * workers + worker) * self.batch_size + in_batch) * self.world_size
-            )
+            piece = ((own_step * workers + worker) * self.batch_size + in_batch) * self.world_size
+            piece += self._first(self.start)
             # A short first piece makes for a quick first batch; longer ones spread the cost of each piece.
             skip, length = stop, min(4 * length, 16384)
         skip -= total
         for step in range(whole, whole + len(tail)):
             own = self._own(self.boundary(step), self.boundary(step + 1)) if step % workers == worker else range(0)
             if own[skip:]:
-                yield self.begin + (np.array(own[skip:], np.int64) - self.begin) % (self.end - self.begin)
+                last = self.begin + (np.array(own[skip:], np.int64) - self.begin) % (self.end - self.begin)
+                yield np.concatenate([piece, last])
+                piece = piece[:0]
             skip = max(skip - len(own), 0)
+        if len(piece):
+            yield piece

@@ -1,27 +1,22 @@
 """What one worker of `StreamingDataLoader` does: turn its assignment into batches."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, islice
 from typing import Any
 
 from torch.utils.data import Dataset, get_worker_info
 
 from mdsformat.errors import StateError
-from mdsformat.pytorch import bundles
-from mdsformat.pytorch.collation import collate, collate_column
+from mdsformat.pytorch import bundles, transport
+from mdsformat.pytorch.collation import by_column, collate
 from mdsformat.pytorch.dataset import StreamingDataset
 from mdsformat.pytorch.passes import Assignment, WorkerProgress
 from mdsformat.pytorch.state import WorkerPosition
-from mdsformat.pytorch.transport import Mailbox
-from mdsformat.reading.reader import Located
 
 Delivery = tuple[Any, WorkerPosition | StateError | None]
 """A batch and, if the dataset's length is unknown, the position just after it or why there is none."""
-
-
-def has_fixed_steps(dataset: StreamingDataset) -> bool:
-    return not dataset._expands() and type(dataset).__iter__ is StreamingDataset.__iter__
 
 
 @dataclass
@@ -33,38 +28,28 @@ class BatchMaker:
 
     def batches(self, assignment: Assignment) -> Iterator[Delivery]:
         dataset = self.dataset
-        if not has_fixed_steps(dataset):
+        if not dataset._has_fixed_steps():
             return self._until_exhausted(assignment)
         if not self._is_by_column():
             return self._by_step(assignment)
-        size = assignment.batching.size
-        return ((batch, None) for own in dataset._blocks(assignment, size) for batch in self.by_column(size, own))
+        reader, size = dataset._reader, assignment.batching.size
+        return ((batch, None) for own in dataset._blocks(assignment, size) for batch in by_column(reader, size, own))
 
     def _is_by_column(self) -> bool:
-        is_plain = has_fixed_steps(self.dataset) and not self.dataset._unnumbered()._is_customised()
-        return is_plain and self.batched and self.collate_fn is collate
+        return self.dataset._is_plain() and self.batched and self.collate_fn is collate
 
     def samples_per_bundle(self, assignment: Assignment) -> int:
         return self._is_by_column() and bundles.samples_per_bundle(self.dataset._reader, assignment)
 
-    def messages(self, assignment: Assignment) -> Iterator[tuple[Any, Sequence[memoryview]]]:
+    def messages(self, assignment: Assignment) -> Iterator[transport.Call]:
         """Yield what a worker sends."""
         if size := self.samples_per_bundle(assignment):
-            return map(bundles.pack, self.dataset._blocks(assignment, size))
-        return ((delivery, ()) for delivery in self.batches(assignment))
+            send = partial(bundles.send, self.dataset._reader, assignment.batching.size)
+            return map(send, self.dataset._blocks(assignment, size))
+        return map(transport.send, self.batches(assignment))
 
     def _collate(self, samples: list[Any]) -> Any:
         return self.collate_fn(samples if self.batched else samples[0])
-
-    def by_column(self, size: int, located: Located) -> Iterator[Any]:
-        reader = self.dataset._reader
-        columns = reader.columns(located, stack=True)
-        rows = reader.rows(located) if columns is None else []
-        for at in range(0, len(located.ids), size):
-            if columns is None:
-                yield collate(rows[at : at + size])
-            else:
-                yield {name: collate_column(values[at : at + size]) for name, values in columns.items()}
 
     def _by_step(self, own: Assignment) -> Iterator[Delivery]:
         steps = self.dataset._timeline.schedule.steps(own.cursor.epoch, own.cursor.offset, own.batching)
@@ -107,19 +92,15 @@ class BatchMaker:
 class BatchSource(Dataset[Any]):
     """The dataset of the torch loader that runs the workers. It is indexed with jobs, and they go round in turn."""
 
-    def __init__(
-        self, maker: BatchMaker, mailboxes: list[Mailbox], worker_init_fn: Callable[[int], None] | None
-    ) -> None:
-        self._maker, self._mailboxes, self._worker_init_fn = maker, mailboxes, worker_init_fn
-        self._messages: Iterator[tuple[Any, Sequence[memoryview]]] = iter(())
+    def __init__(self, maker: BatchMaker, worker_init_fn: Callable[[int], None] | None) -> None:
+        self._maker, self._worker_init_fn = maker, worker_init_fn
+        self._messages: Iterator[transport.Call] = iter(())
 
-    def __getitem__(self, job: Assignment | None) -> tuple[int, ...] | None:
-        """Start on an assignment, or go on with the last. Return where the batch is, or None at the end."""
+    def __getitem__(self, job: Assignment | None) -> transport.Call | None:
+        """Start on an assignment, or go on with the last. Return None at the end."""
         if job is not None:
             self._messages = self._maker.messages(job)
-        message, info = next(self._messages, None), get_worker_info()
-        assert info is not None
-        return None if message is None else (info.id, *self._mailboxes[info.id].put(*message))
+        return next(self._messages, None)
 
 
 def start_worker(worker: int) -> None:

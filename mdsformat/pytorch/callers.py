@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from torch.utils.data import default_collate
+
 from mdsformat.errors import ConfigError
 
 _SHARD_AGAIN = ("IterableDatasetShard.", "DataLoaderDispatcher.")
@@ -33,6 +35,15 @@ def torch_batching(dataset: Any) -> tuple[int | None, bool]:
                 return caller.batch_size, caller.drop_last
             return len(frame.f_locals["possibly_batched_index"]) if caller.auto_collation else None, caller.drop_last
     return None, False
+
+
+def only_collates(dataset: Any) -> bool:
+    """Tell whether the caller's caller is a `DataLoader` that hands `dataset`'s samples to the default collation."""
+    frame = next(_frames()).f_back
+    if frame is None or frame.f_code.co_qualname != "_IterableDatasetFetcher.fetch":
+        return False
+    caller = frame.f_locals["self"]
+    return bool(caller.dataset is dataset and caller.auto_collation and caller.collate_fn is default_collate)
 
 
 def is_sharded_again() -> bool:

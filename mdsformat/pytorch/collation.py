@@ -1,7 +1,6 @@
 """From samples to a batch in which `batch[column][i]` is sample i's value."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from multiprocessing.reduction import ForkingPickler
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -11,11 +10,11 @@ from torch.utils.data import get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from mdsformat.errors import ConfigError
+from mdsformat.pytorch.transport import WorkerBatch
+from mdsformat.reading.reader import Located, Reader
 from mdsformat.reading.sample import Sample
 
 _PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64}
-# A tensor travels from a worker in shared memory of its own, which costs more than copying this much.
-_SMALL_TENSOR = 1 << 18
 
 
 def collate_column(values: Any) -> Any:
@@ -73,33 +72,24 @@ def collate(samples: Sequence[Any]) -> Any:
     return collate_column(samples)
 
 
-def as_array(value: Any) -> Any:
-    """Return a plain CPU tensor's memory as an array, or None."""
-    if type(value) is not torch.Tensor or not value.is_cpu:
-        return None
-    try:
-        return value.numpy()
-    except (TypeError, RuntimeError):
-        return None
+def by_column(reader: Reader, size: int, located: Located) -> Iterator[dict[str, Any]]:
+    """Yield what collating the samples in batches of `size` would give, without making a dict for each."""
+    columns = reader.columns(located, stack=True)
+    rows = reader.rows(located) if columns is None else []
+    for at in range(0, len(located.ids), size):
+        if columns is None:
+            yield collate(rows[at : at + size])
+        else:
+            yield {name: collate_column(values[at : at + size]) for name, values in columns.items()}
 
 
-class _WorkerBatch(dict[str, Any]):
-    """A batch on its way out of a worker of torch's own loader. It arrives as a dict."""
-
-
-def _rebuild(columns: dict[str, Any], arrays: list[str]) -> dict[str, Any]:
-    return columns | {name: torch.from_numpy(columns[name]) for name in arrays}
-
-
-def _reduce(batch: _WorkerBatch) -> tuple[Any, ...]:
-    arrays = {k: a for k, v in batch.items() if (a := as_array(v)) is not None and a.nbytes <= _SMALL_TENSOR}
-    return _rebuild, ({**batch, **arrays}, list(arrays))
+def leaving(batch: dict[str, Any]) -> dict[str, Any]:
+    """Make a batch ready for torch's own loader to hand on."""
+    return batch if get_worker_info() is None else WorkerBatch(batch)
 
 
 def _collate_samples(samples: Sequence[Sample], *, collate_fn_map: Any = None) -> dict[str, Any]:
-    batch: dict[str, Any] = collate(samples)
-    return batch if get_worker_info() is None else _WorkerBatch(batch)
+    return leaving(collate(samples))
 
 
 default_collate_fn_map[Sample] = _collate_samples
-ForkingPickler.register(_WorkerBatch, _reduce)

@@ -9,7 +9,6 @@ from typing import Any, Literal, Self
 import numpy as np
 from torch.utils.data import IterableDataset, get_worker_info
 
-import mdsformat.pytorch.collation  # noqa: F401  (teaches torch's default_collate about samples)
 from mdsformat.errors import ConfigError, StateError, UnknownLengthError
 from mdsformat.order.arithmetic import apportion, mix
 from mdsformat.pytorch import callers, options
@@ -17,6 +16,7 @@ from mdsformat.pytorch.clock import Start
 from mdsformat.pytorch.expansion import Expansion
 from mdsformat.pytorch.passes import Assignment, Timeline, WorkerProgress
 from mdsformat.pytorch.subsets import empty_subset
+from mdsformat.pytorch.tickets import tickets
 from mdsformat.reading.access import SampleAccess, check_ids
 from mdsformat.reading.page import render_html
 from mdsformat.reading.reader import Located
@@ -139,6 +139,13 @@ class StreamingDataset(SampleAccess, IterableDataset[Any]):
     def _expands(self) -> bool:
         return type(self).expand is not StreamingDataset.expand or type(self).flush is not StreamingDataset.flush
 
+    def _has_fixed_steps(self) -> bool:
+        return not self._expands() and type(self).__iter__ is StreamingDataset.__iter__
+
+    def _is_plain(self) -> bool:
+        """Tell whether no code of a subclass sees the samples."""
+        return self._has_fixed_steps() and not self._unnumbered()._is_customised()
+
     def _unnumbered(self) -> Self:
         return self
 
@@ -179,15 +186,21 @@ class StreamingDataset(SampleAccess, IterableDataset[Any]):
         assignment = timeline.assign(start, batching, *((info.id, info.num_workers) if info else (0, 1)))
         if assignment.worker == 0:
             timeline.schedule.report(timeline.schedule.steps(start.epoch, start.offset, batching), batching)
-        samples = self._run(assignment)
+        in_whole_batches = assignment.position.taken % batching.size == 0
+        samples = self._run(assignment, in_whole_batches and self._is_plain() and callers.only_collates(self))
         progress = timeline.progress = timeline.iterating
         yield samples
+        if progress is not None and not progress.complete:
+            raise StateError("this pass stopped at an error and cannot go on; load a saved state to resume it")
         timeline.finish(start, progress)
 
-    def _run(self, assignment: Assignment) -> Iterator[Any]:
+    def _run(self, assignment: Assignment, as_tickets: bool = False) -> Iterator[Any]:
         progress = WorkerProgress(assignment, Expansion(assignment.position.carry) if self._expands() else None)
-        self._timeline.iterating, own = progress, self._unnumbered()
-        samples = own._rows(self._blocks(assignment, 1), own.__getitem__, progress.tally)
+        self._timeline.iterating, own, size = progress, self._unnumbered(), assignment.batching.size
+        blocks = progress.to_the_end(self._blocks(assignment, size if as_tickets else 1))
+        if as_tickets:
+            return tickets(self._reader, size, blocks, progress.tally)
+        samples = own._rows(blocks, own.__getitem__, progress.tally)
         return progress.expansion.run(own, samples) if progress.expansion else samples
 
     def _blocks(self, own: Assignment, unit: int) -> Iterator[Located]:

@@ -29,10 +29,10 @@ class Expansion:
     def __init__(self, saved: bytes | None) -> None:
         self._carry: dict[str, Any] = {}
         self._pending: deque[Any] = deque()
-        self._flushed = False
+        self.flushed = False
         if saved:
             try:
-                self._carry, pending, samples, self._flushed = _CODEC.decode(saved)
+                self._carry, pending, samples, self.flushed = _CODEC.decode(saved)
             except (ValueError, TypeError) as error:
                 raise StateError(f"the saved carry is damaged: {error}") from error
             self._pending.extend(Sample(output) if is_sample else output for output, is_sample in zip(pending, samples))
@@ -46,15 +46,15 @@ class Expansion:
             pending.extend(expand(sample, carry))
             while pending:
                 yield pending.popleft()
-        if not self._flushed:
+        if not self.flushed:
             pending.extend(_checked(dataset.flush)(carry))
-            self._flushed = True
+            self.flushed = True
             while pending:
                 yield pending.popleft()
 
     def save(self) -> bytes:
         pending = list(self._pending)
         try:
-            return _CODEC.encode([self._carry, pending, [type(output) is Sample for output in pending], self._flushed])
+            return _CODEC.encode([self._carry, pending, [type(output) is Sample for output in pending], self.flushed])
         except (TypeError, ValueError) as error:
             raise StateError(f"the carry or an output of expand cannot be saved: {error}") from error

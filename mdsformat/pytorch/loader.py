@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
@@ -15,14 +14,13 @@ from mdsformat.errors import ConfigError, StateError, UnknownLengthError
 from mdsformat.pytorch import bundles, callers
 from mdsformat.pytorch import state as states
 from mdsformat.pytorch.agreement import CHECKED_STEP, Agreement
-from mdsformat.pytorch.batches import BatchMaker, BatchSource, Delivery, Jobs, has_fixed_steps, start_worker
+from mdsformat.pytorch.batches import BatchMaker, BatchSource, Delivery, Jobs, start_worker
 from mdsformat.pytorch.clock import Start
 from mdsformat.pytorch.collation import collate
 from mdsformat.pytorch.dataset import StreamingDataset
 from mdsformat.pytorch.passes import Assignment
 from mdsformat.pytorch.ranks import vote
 from mdsformat.pytorch.state import WorkerPosition, Workers
-from mdsformat.pytorch.transport import Mailbox
 from mdsformat.reading.schedule import Batching, Schedule
 
 logger = logging.getLogger("mdsformat")
@@ -97,7 +95,7 @@ class StreamingDataLoader(DataLoader[Any]):
         self.stop_together = stop_together
         # DataLoader guards this attribute once it is built.
         self.__dict__["sampler"] = _EpochHints(self)
-        self._pool: tuple[DataLoader[Any], Jobs, list[Mailbox]] | None = None
+        self._pool: tuple[DataLoader[Any], Jobs] | None = None
         self._progress: _LoaderProgress | None = None
         self._moves = 0
 
@@ -108,7 +106,7 @@ class StreamingDataLoader(DataLoader[Any]):
         return self.__dict__ | {"_pool": None, "_progress": None}
 
     def _batching(self) -> Batching:
-        return self.dataset._batching(self.batch_size or 1, self.drop_last, has_fixed_steps(self.dataset))
+        return self.dataset._batching(self.batch_size or 1, self.drop_last, self.dataset._has_fixed_steps())
 
     def __len__(self) -> int:
         """Return how many batches this rank gets in a whole pass."""
@@ -136,7 +134,7 @@ class StreamingDataLoader(DataLoader[Any]):
         steps = timeline.schedule.steps(start.epoch, start.offset, batching)
         timeline.schedule.report(steps, batching)
         progress = _LoaderProgress(assignments, resumed.workers.turn if resumed and resumed.workers else 0)
-        if not has_fixed_steps(self.dataset):
+        if not self.dataset._has_fixed_steps():
             progress.positions = {own.worker: own.position for own in assignments}
             batches = self._until_exhausted(progress)
         elif resumed and resumed.workers:
@@ -193,32 +191,26 @@ class StreamingDataLoader(DataLoader[Any]):
         self, maker: BatchMaker, assignments: list[Assignment], total: int | None
     ) -> Iterator[Delivery | None]:
         if total is None or not maker.samples_per_bundle(assignments[0]):
-            return (arrival and arrival[1] for arrival in self._arrivals(maker, assignments, total))
-        decode = partial(maker.by_column, assignments[0].batching.size)
-        batches = bundles.in_step_order(self._arrivals(maker, assignments, None), decode, len(assignments), total)
+            return self._arrivals(maker, assignments, total)
+        batches = bundles.in_step_order(self._arrivals(maker, assignments, None), len(assignments), total)
         return ((batch, None) for batch in batches)
 
-    def _arrivals(
-        self, maker: BatchMaker, assignments: list[Assignment], total: int | None
-    ) -> Iterator[tuple[int, Any, Any] | None]:
-        """Yield each worker's number, message and memory in turn, or None for a worker that has finished."""
+    def _arrivals(self, maker: BatchMaker, assignments: list[Assignment], total: int | None) -> Iterator[Any]:
+        """Yield each worker's message in turn, or None for a worker that has finished."""
         if self._pool is None:
-            jobs, mailboxes = Jobs(), [Mailbox((self.prefetch_factor or 2) + 2) for _ in assignments]
-            source, settings = (
-                BatchSource(maker, mailboxes, self.worker_init_fn),
-                {n: getattr(self, n) for n in _PASSED_ON},
-            )
+            source, jobs = BatchSource(maker, self.worker_init_fn), Jobs()
+            settings = {name: getattr(self, name) for name in _PASSED_ON}
             loader = DataLoader(
                 source, None, sampler=jobs, collate_fn=_unchanged, worker_init_fn=start_worker, **settings
             )
-            pool = loader, jobs, mailboxes
-        loader, jobs, mailboxes = pool = self._pool or pool
+            pool = loader, jobs
+        loader, jobs = pool = self._pool or pool
         self._pool = pool if self.persistent_workers else None
         jobs.assignments, jobs.total = assignments, total
-        for place in loader:
+        for message in loader:
             if jobs.assignments is not assignments:
                 raise StateError("a newer iterator has taken over this loader's persistent workers")
-            yield place and (place[0], *mailboxes[place[0]].take(*place[1:]))
+            yield message
 
 
 def _unchanged(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """Starting passes over a dataset, following them, and saving and restoring where they are."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -17,6 +17,7 @@ from mdsformat.pytorch.expansion import Expansion
 from mdsformat.pytorch.ranks import Placement, process_group_place
 from mdsformat.pytorch.state import State, WorkerPosition, Workers
 from mdsformat.reading.access import Tally
+from mdsformat.reading.reader import Located
 from mdsformat.reading.schedule import Batching, Cursor, Schedule
 
 
@@ -46,9 +47,19 @@ class WorkerProgress:
     assignment: Assignment
     expansion: Expansion | None
     tally: Tally = field(init=False)
+    _read_all: bool = False
 
     def __post_init__(self) -> None:
         self.tally = Tally(self.assignment.position.taken)
+
+    def to_the_end(self, blocks: Iterator[Located]) -> Iterator[Located]:
+        yield from blocks
+        self._read_all = True
+
+    @property
+    def complete(self) -> bool:
+        """Whether the iterator ended by running out, and not at an error."""
+        return self._read_all and (self.expansion is None or self.expansion.flushed)
 
     def position(self) -> WorkerPosition:
         start = self.assignment.position

@@ -4,7 +4,8 @@ import os
 import threading
 import weakref
 from collections import deque
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from mdsformat.format.decoder import SampleDecoder
 
@@ -13,7 +14,8 @@ MAX_MAPS = 2048
 _MAX_CACHED_BYTES = 16 << 30
 
 
-class OpenShard(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class OpenShard:
     data: Any
     view: memoryview
     address: int

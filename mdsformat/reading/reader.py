@@ -1,5 +1,7 @@
 """Samples by id: one at a time, or in blocks that are decoded column by column."""
 
+import secrets
+import weakref
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -9,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdsformat.format.allocator import keep_freed_memory
 from mdsformat.format.block import Block, address_of
 from mdsformat.format.shard import check_shard
 from mdsformat.order.arithmetic import Ints
@@ -23,8 +26,10 @@ _STAGE_BYTES = 1 << 25
 # They are decoded in blocks that stay in the processor's cache and rarely wake the garbage collector.
 _BLOCK_BYTES = 1 << 19
 _BLOCK_SAMPLES = 256
-# Images grow about tenfold when they are decoded.
-_HEAVY_BLOCK_BYTES = 1 << 16
+# Images may grow a thousandfold when they are decoded, so a block of them keeps within one of these as well.
+_HEAVY_BLOCK_BYTES, _HEAVY_BLOCK_SAMPLES = 1 << 16, 32
+# From this size on, page faults are a third of the time of a read.
+_WARMED_SAMPLE = 1 << 14
 
 
 class Located(NamedTuple):
@@ -38,8 +43,10 @@ class Located(NamedTuple):
 
 
 class Reader:
-    def __init__(self, catalog: Catalog) -> None:
-        self.catalog = catalog
+    def __init__(self, catalog: Catalog, name: str | None = None) -> None:
+        self.catalog, self.name = catalog, name or secrets.token_hex(8)
+        _readers[self.name] = self
+        keep_freed_memory()
         self._firsts = catalog.first_sample.data
         self._decoders = catalog.decoders()
         self._open = OpenShards()
@@ -48,18 +55,19 @@ class Reader:
         self.is_light = all(own.light for decoder in self._decoders for own in decoder.encodings.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Reader, (self.catalog,)
+        return _copy, (self.catalog, self.name)
 
     def get(self, sample_id: int) -> Sample:
         if not self._introduced:
             self._introduced = introduce_to_torch()
         number = bisect_right(self._firsts, sample_id) - 1
-        data, view, _, offsets, first, decoder, where = self._open.get(number) or self._map(number, None)
-        row, sample = sample_id - first, Sample()
+        shard = self._open.get(number) or self._map(number, None)
+        row, offsets, sample = sample_id - shard.first_sample, shard.offsets, Sample()
         try:
-            decoder.decode_one(data, view, offsets[row], offsets[row + 1], sample)
+            shard.decoder.decode_one(shard.data, shard.view, offsets[row], offsets[row + 1], sample)
         except Exception:
-            decoder.explain(data, offsets[row], offsets[row + 1], f"{where}, sample {row} (id {sample_id})")
+            where = f"{shard.where}, sample {row} (id {sample_id})"
+            shard.decoder.explain(shard.data, offsets[row], offsets[row + 1], where)
             raise
         return sample
 
@@ -103,12 +111,16 @@ class Reader:
             stage = min(_STAGE_BYTES // size, longest)
             if len(self.catalog) > MAX_MAPS // 2 and len(np.unique(shards)) > MAX_MAPS // 2:
                 stage = min(stage, MAX_MAPS // 2)
-            fitting = max((_BLOCK_BYTES if self.is_light else _HEAVY_BLOCK_BYTES) // size, 4)
+            fitting = max(_BLOCK_BYTES // size, 4)
+            if not self.is_light:
+                fitting = min(fitting, max(_HEAVY_BLOCK_BYTES // size, _HEAVY_BLOCK_SAMPLES))
             step = max(min(fitting, _BLOCK_SAMPLES, stage) // unit, 1) * unit
             stage = max(stage // step, 1) * step
             for start in range(0, len(ids), stage):
                 own_ids, own_shards = ids[start : start + stage], shards[start : start + stage]
                 block = self._gather(own_ids, own_shards, prefetcher)
+                if size >= _WARMED_SAMPLE and self.catalog.selection.columns is None:
+                    block.warm()
                 if prefetcher:
                     prefetcher.advance(len(own_ids))
                 yield from Located(own_ids, own_shards, block).parts(step)
@@ -173,3 +185,12 @@ class Reader:
             own = np.flatnonzero(layouts == layout).tolist()
             rows.update(zip(own, self.rows(Located(located.ids[own], located.shards[own], located.block.take(own)))))
         return [rows[i] for i in range(len(layouts))]
+
+
+# A reader has the same name in every process, so that a worker can say which one decodes what it sends.
+_readers = weakref.WeakValueDictionary[str, Reader]()
+reader_named = _readers.__getitem__
+
+
+def _copy(catalog: Catalog, name: str) -> Reader:
+    return _readers.get(name) or Reader(catalog, name)

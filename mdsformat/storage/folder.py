@@ -8,7 +8,7 @@ from stat import S_ISREG
 from typing import BinaryIO
 
 from mdsformat.encodings.base import Buffer
-from mdsformat.storage.files import replacing, sync_folder
+from mdsformat.storage.files import map_file, replacing, sync_folder
 from mdsformat.storage.store import FileStat, Patience, Store
 
 
@@ -35,6 +35,11 @@ class FolderStore(Store):
 
     def open(self, name: str, size: int | None) -> BinaryIO:
         return open(self.descriptor(name), "rb")
+
+    def map(self, name: str) -> Buffer:
+        with self.open(name, None) as file:
+            size = os.fstat(file.fileno()).st_size
+            return memoryview(map_file(file.fileno(), size)).cast("B").toreadonly() if size else b""
 
     def _read(self, name: str, span: tuple[int, int] | None) -> Buffer:
         with self.open(name, None) as file:

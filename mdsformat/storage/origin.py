@@ -181,7 +181,10 @@ class Origin:
                 files[file.basename] = [data]
             self.cache.store(receipt, identity, files, size + OVERHEAD)
 
-        first_present(info, lambda file: self.store.read_checked(file.basename, partial(accept, file)))
+        if isinstance(folder := self.store, FolderStore) and not self.is_remote:
+            first_present(info, lambda file: accept(file, folder.map(file.basename)))
+        else:
+            first_present(info, lambda file: self.store.read_checked(file.basename, partial(accept, file)))
 
 
 _borrowed: set[tuple[Any, ...]] = set()

@@ -17,11 +17,10 @@ from mdsformat.format import compression, hashes, shard
 from mdsformat.format.encoder import SampleEncoder
 from mdsformat.format.index import MAX_SHARD_BYTES, FileInfo, ShardConfig, ShardInfo
 from mdsformat.format.quantities import parse_bytes
+from mdsformat.writing.slabs import Slabs
 
 # Samples are joined into pieces of this size, so that small ones do not each cost an object until the shard ends.
-_PIECE = 1 << 16
-# Once a shard is under way they move into slabs, for which NumPy gets huge pages: page faults were half of a write.
-_SLAB = 1 << 24
+_PIECE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,8 @@ class ShardOptions:
     hashes: tuple[str, ...]
     size_limit: int | None
     in_flight: int
+    threaded: bool = False
+    """Whether one shard may be compressed on several cores. Parallel writers already use them all."""
 
     @classmethod
     def of(
@@ -80,12 +81,8 @@ class ShardSink:
         self._pending: deque[Future[ShardInfo]] = deque()
         self._started = 0
         self._loose: list[bytes] = []
-        self._drop_slab()
+        self._slabs = Slabs()
         self._reset()
-
-    def _drop_slab(self) -> None:
-        self._slab: NDArray[np.uint8] = np.empty(0, np.uint8)
-        self._slab_used, self._last_stowed = 0, memoryview(b"")
 
     def _reset(self) -> None:
         self._pieces: list[Buffer] = []
@@ -121,25 +118,11 @@ class ShardSink:
 
     def _settle(self) -> None:
         if self._loose:
-            self._stow(piece := b"".join(self._loose))
+            self._slabs.append(self._pieces, piece := b"".join(self._loose))
             self._lengths.extend(map(len, self._loose))
             self._used += len(piece) + 4 * len(self._loose)
             self._loose = []
         self._slack = 0
-
-    def _stow(self, piece: bytes) -> None:
-        if self._used < _SLAB // 8 or len(piece) > _SLAB // 8:
-            self._pieces.append(piece)
-            return
-        start, end = self._slab_used, self._slab_used + len(piece)
-        if end > len(self._slab):
-            self._slab, start, end = np.empty(_SLAB, np.uint8), 0, len(piece)
-        # This copy releases the interpreter's lock, which the threads that store shards would else wait 5 ms for.
-        self._slab[start:end], self._slab_used = np.frombuffer(piece, np.uint8), end
-        if start and self._pieces and self._pieces[-1] is self._last_stowed:
-            start -= len(self._pieces.pop())
-        self._last_stowed = self._slab[start:end].data
-        self._pieces.append(self._last_stowed)
 
     def _end_shard(self, here: bool = False) -> None:
         if not self._lengths:
@@ -164,7 +147,7 @@ class ShardSink:
             raw, zipped = FileInfo.of(name, pieces, config.hashes), None
             if config.compression:
                 name = f"{name}.{compression.extension(config.compression)}"
-                pieces[:] = [compression.compress(config.compression, pieces)]
+                pieces[:] = compression.compress(config.compression, pieces, self._options.threaded)
                 zipped = FileInfo.of(name, pieces, config.hashes)
             self._store(name, pieces)
             future.set_result(ShardInfo.of(config, len(lengths), raw, zipped))
@@ -180,7 +163,7 @@ class ShardSink:
         """Store the last shard, and wait for all of them."""
         self._settle()
         self._end_shard(here=True)
-        self._drop_slab()
+        self._slabs = Slabs()
         self._collect(keep=0)
 
     def abandon(self) -> None:

@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from types import TracebackType
 from typing import Any, Literal, Self
 
@@ -65,7 +66,7 @@ class MDSWriter:
     ) -> None:
         self._encoder = SampleEncoder(columns)
         self.columns = dict(columns)
-        options = ShardOptions.of(compression, hashes, size_limit, max_workers)
+        options = replace(ShardOptions.of(compression, hashes, size_limit, max_workers), threaded=True)
         config = options.config(self._encoder)
         destination = Destination.of(out, keep_local, retry, storage_options)
         self._transaction = Transaction(destination, resolve_mode(mode, exist_ok), job=repr(config.columns))

@@ -1,5 +1,6 @@
 import datetime as dt
 import io
+import struct
 import uuid
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -66,8 +67,23 @@ def test_plain_and_bulk_forms_give_the_value_back(name, data):
     assert encoding.size is None or {len(item) for item in items} == {encoding.size}
     assert same([encoding.decode(item) for item in items], values)
     assert same(encoding.decode_many(items), values)
+    assert same(encoding.decode_many(items * 16), values * 16)
     if (stacked := encoding.decode_stacked(items)) is not None:
         assert same(stacked, np.stack(values))
+
+
+@given(st.lists(st.text("aé\0", max_size=40), max_size=3), st.integers(0, 60), st.binary(max_size=2), st.integers(0, 2))
+def test_a_damaged_list_of_strings_fails_in_bulk_as_it_does_alone(value, at, junk, cut):
+    encoding = get_encoding("str-list")
+    good = encoding.encode(value)
+    items = [good] * 16 + [good[:at] + junk + good[at + cut :], good]
+    try:
+        expected = [encoding.decode(item) for item in items]
+    except (ValueError, struct.error):
+        with pytest.raises((ValueError, struct.error)):
+            encoding.decode_many(items)
+    else:
+        assert encoding.decode_many(items) == expected
 
 
 def nested(depth):

@@ -86,7 +86,7 @@ def test_a_missing_shard_or_a_pipe_in_its_place_is_an_error(tmp_path):
 @pytest.mark.parametrize("codec", EXTENSIONS)
 def test_data_that_inflates_past_its_declared_size_is_refused(tmp_path, codec):
     assert stored_ids(write_ids(tmp_path, 5, compression=codec, hashes=[])) == list(range(5))
-    (tmp_path / f"shard.00000.mds.{codec}").write_bytes(bomb := compress(codec, [bytes(3 << 20)]))
+    (tmp_path / f"shard.00000.mds.{codec}").write_bytes(bomb := b"".join(compress(codec, [bytes(3 << 20)])))
     edit_index(tmp_path, lambda index: index["shards"][0]["zip_data"].update(bytes=len(bomb)))
     with pytest.raises(CorruptDataError, match=f"shard.00000.mds.{codec}.*inflates past"):
         stored_ids(tmp_path)

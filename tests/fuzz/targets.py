@@ -75,7 +75,7 @@ def _shard(codec):
     encoder = SampleEncoder({name: name for name in samples})
     record = encoder.encode(samples, 0)
     raw = shard.pack_header(np.array([1, 2], np.uint32) * len(record), _config(encoder).to_bytes()) + record * 2
-    return compression.compress(codec, [raw]) if codec else raw
+    return b"".join(compression.compress(codec, [raw])) if codec else raw
 
 
 _ENTRY = shard.describe_shard(_shard("zstd"), "shard.00000.mds.zstd", "fuzz")

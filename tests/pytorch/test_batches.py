@@ -1,10 +1,24 @@
+import copy
+import functools
+import gc
+
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import ConcatDataset, DataLoader, get_worker_info
+from PIL import Image
+from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, default_collate, get_worker_info
 
-from mdsformat import ConfigError, CorruptDataError, RandomAccessDataset, StreamingDataLoader, StreamingDataset, collate
-from tests.support import flat, python, same, write, write_ids
+from mdsformat import (
+    ConfigError,
+    CorruptDataError,
+    RandomAccessDataset,
+    StateError,
+    StreamingDataLoader,
+    StreamingDataset,
+    collate,
+)
+from mdsformat.pytorch import transport
+from tests.support import batch_ids, flat, ids, python, same, write, write_ids
 
 LOADERS = [DataLoader, StreamingDataLoader]
 
@@ -168,3 +182,75 @@ def test_undecoded_bundles_give_the_batches_that_one_process_does(tmp_path, size
         return [(batch["id"].tolist(), batch["text"]) for _ in range(2) for batch in loader]
 
     assert epochs(num_workers=workers, persistent_workers=True) == epochs()
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize(("size", "drop_last"), [(7, False), (700, False), (700, True)])
+def test_torchs_loader_gives_the_same_batches_by_column_as_by_sample(tmp_path, workers, size, drop_last):
+    write_ids(tmp_path, 9001, per_shard=999)
+
+    def epochs(**options):
+        dataset = StreamingDataset(local=tmp_path, shuffle=True, rank=1, world_size=2)
+        loader = DataLoader(dataset, size, num_workers=workers, drop_last=drop_last, **options)
+        return [batch for _ in range(2) for batch in loader]
+
+    assert same(epochs(persistent_workers=workers > 0), epochs(collate_fn=collate))
+
+
+def test_a_collate_fn_or_a_wrapper_gets_real_samples(tmp_path):
+    dataset = StreamingDataset(local=write_ids(tmp_path, 70))
+
+    class Wrapper(IterableDataset):
+        def __iter__(self):
+            return (sample["id"] for sample in dataset)
+
+    assert ids(flat(DataLoader(dataset, 64, collate_fn=list))) == list(range(70))
+    assert ids(DataLoader(dataset, None)) == flat(b.tolist() for b in DataLoader(Wrapper(), 64)) == list(range(70))
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_a_bad_sample_that_left_a_worker_undecoded_is_named(tmp_path, loader):
+    shard = write_ids(tmp_path, 999, per_shard=2000, hashes=[]) / "shard.00000.mds"
+    shard.write_bytes(shard.read_bytes().replace(b"00000702", b"0000070\xff"))
+    with pytest.raises(CorruptDataError, match=r"shard.00000.mds, sample 702 .*column 'text'"):
+        list(loader(StreamingDataset(local=tmp_path), 500, num_workers=2))
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+@pytest.mark.parametrize("collate_fn", [None, default_collate, functools.partial(default_collate)])
+def test_kept_batches_stay_whole_and_a_finished_loader_holds_no_worker_memory(tmp_path, loader, collate_fn):
+    rows = [{"blob": bytes([i]) * 20_000, "v": np.full(3000, i)} for i in range(256)] * 4
+    dataset = StreamingDataset(local=write(tmp_path, {"blob": "bytes", "v": "ndarray:int64:3000"}, rows))
+    gc.collect()
+    before = set(transport._inboxes)
+    batches = list(loader(dataset, 64, num_workers=2, collate_fn=collate_fn))
+    assert same(batches, [collate(rows[at : at + 64]) for at in range(0, len(rows), 64)])
+    gc.collect()
+    assert set(transport._inboxes) <= before
+
+
+@pytest.mark.parametrize("start_method", ["spawn", "forkserver"])
+def test_undecoded_batches_come_from_workers_that_were_not_forked(tmp_path, start_method):
+    dataset = copy.deepcopy(StreamingDataset(local=write_ids(tmp_path, 999, per_shard=400)))
+    batches = DataLoader(dataset, 500, num_workers=1, multiprocessing_context=start_method)
+    assert flat(batch_ids(batches)) == list(range(999))
+
+
+def test_an_iterator_that_failed_does_not_pass_for_a_finished_epoch(tmp_path):
+    class Failing(StreamingDataset):
+        def __getitem__(self, at):
+            return 1 // (at - 3)
+
+    dataset = Failing(local=write_ids(tmp_path, 9))
+    samples = iter(dataset)
+    with pytest.raises(ZeroDivisionError):
+        list(samples)
+    with pytest.raises(StateError, match="stopped at an error"):
+        next(samples)
+    assert (dataset.state_dict()["epoch"], dataset.state_dict()["sample_in_epoch"]) == (0, 4)
+
+
+def test_many_images_come_back_in_order(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(70, 64, 64, 3), dtype=np.uint8)
+    write(tmp_path, {"image": "png"}, [{"image": Image.fromarray(own)} for own in pixels])
+    assert np.array_equal([sample["image"] for sample in StreamingDataset(local=tmp_path)], pixels)

@@ -3,6 +3,7 @@ import os
 import threading
 import tracemalloc
 
+import numpy as np
 import pytest
 
 from mdsformat import ConfigError, EncodeError, ExistsError, MDSWriter, RandomAccessDataset, StorageError, verify
@@ -173,3 +174,11 @@ def test_resuming_an_overwrite_that_stored_nothing_does_not_keep_the_old_samples
     with pytest.raises(EncodeError):
         write(write_ids(tmp_path, 25), COLUMNS, [{}], mode="overwrite")
     assert stored_ids(write_ids(tmp_path, [100], mode="resume")) == [100]
+
+
+@pytest.mark.parametrize("compression", [None, "zstd"])
+def test_samples_survive_memory_that_is_used_again_from_shard_to_shard(tmp_path, compression):
+    rng = np.random.default_rng(0)
+    blobs = [rng.bytes(size) for size in rng.choice([0, 900, 70_000, 3 << 20], 2000, p=[0.1, 0.4, 0.497, 0.003])]
+    write(tmp_path, {"x": "bytes"}, ({"x": blob} for blob in blobs), size_limit="10mb", compression=compression)
+    assert [sample["x"] for sample in RandomAccessDataset(tmp_path)] == blobs
