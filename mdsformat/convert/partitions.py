@@ -20,6 +20,7 @@ from mdsformat.format.encoder import SampleEncoder
 from mdsformat.format.hashes import short_key
 from mdsformat.format.index import INDEX_NAME, index_bytes
 from mdsformat.storage.store import Store
+from mdsformat.writing.batches import Encoded
 from mdsformat.writing.destination import Destination
 from mdsformat.writing.names import part_of
 from mdsformat.writing.progress import progress
@@ -59,9 +60,14 @@ class _Widen:
     def __call__(self, writer: PartWriter) -> None:
         for info in self.part.shards:
             raw, offsets, where = fetch_shard(self.store, info.under(str(self.part.name)))
-            for length, columns in SampleDecoder(info, None, True, where).decode_shard(raw, offsets, where):
+            # Only inferred columns widen. Encoding a declared one a second time could refuse or alter it.
+            declared = set(info.column_names) - self.part.kinds.keys()
+            decoder = SampleDecoder(info, None, True, where, undecoded=declared)
+            for length, columns in decoder.decode_shard(raw, offsets, where):
                 for name, values in columns.items():
-                    if name in self.part.kinds and isinstance(values[0], np.number):
+                    if name in declared:
+                        columns[name] = Encoded(values)
+                    elif isinstance(values[0], np.number):
                         columns[name] = np.array(values).tolist()
                 writer.write_batch(Batch(columns, length, counting_from(where, 0)))
 

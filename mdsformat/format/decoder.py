@@ -13,6 +13,7 @@ from mdsformat.encodings.base import Encoding, Packed
 from mdsformat.encodings.containers import is_builtin
 from mdsformat.encodings.numbers import Scalar
 from mdsformat.encodings.registry import get_encoding
+from mdsformat.encodings.text import Bytes
 from mdsformat.errors import ConfigError, CorruptDataError, MissingExtraError, UnsafeDataError
 from mdsformat.format.block import Block
 from mdsformat.format.index import ShardConfig
@@ -50,7 +51,14 @@ class _Run:
 class SampleDecoder:
     """Decodes the chosen columns of samples that share one layout. Damage surfaces as any kind of exception."""
 
-    def __init__(self, config: ShardConfig, wanted: Collection[str] | None, allow_unsafe: bool, where: str) -> None:
+    def __init__(
+        self,
+        config: ShardConfig,
+        wanted: Collection[str] | None,
+        allow_unsafe: bool,
+        where: str,
+        undecoded: Collection[str] = (),
+    ) -> None:
         self._varying = config.column_sizes.count(None)
         self._lengths = struct.Struct(f"<{self._varying}I")
         self._columns: list[_Column] = []
@@ -58,7 +66,11 @@ class SampleDecoder:
         fixed, varying = self._lengths.size, 0
         for name, encoding, size in zip(config.column_names, config.column_encodings, config.column_sizes):
             if wanted is None or name in wanted:
-                own = _resolve(encoding, size, allow_unsafe, f"{where}: column {name!r}")
+                own = (
+                    Bytes()
+                    if name in undecoded
+                    else _resolve(encoding, size, allow_unsafe, f"{where}: column {name!r}")
+                )
                 self._columns.append(_Column(name, own, fixed, varying, size))
                 self._steps.append((name, own.decode, own.takes_views and is_builtin(own), size, varying))
             else:

@@ -18,6 +18,10 @@ from mdsformat.writing.columns import Field, as_rows, concatenate, encode_column
 _SLICE_BYTES = 1 << 22
 
 
+class Encoded(list[bytes]):
+    """A column's values as its encoding has already stored them."""
+
+
 def columns_of(batch: Any) -> dict[str, Any]:
     """Return the columns of a table, frame or dict, by name."""
     if isinstance(batch, Mapping):
@@ -49,7 +53,7 @@ def normalise(values: Any) -> Any:
     if isinstance(values, list | tuple | range) or (
         (isinstance(values, np.ndarray) or is_tensor(values)) and values.ndim
     ):
-        return values if type(values) in (list, Parsed, np.ndarray) else list(values)
+        return values if type(values) in (list, Parsed, Encoded, np.ndarray) else list(values)
     raise TypeError(f"expected a list or array with a value for each sample, got {type(values).__name__}")
 
 
@@ -104,6 +108,8 @@ def _side_by_side(matrices: list[NDArray[np.uint8]]) -> NDArray[np.uint8]:
 
 def _encode(encoder: SampleEncoder, number: int, values: Any, first: int) -> Field:
     encoding = encoder.encodings[number]
+    if type(values) is Encoded:
+        return from_bytes(values, encoding.size)
     if (field := encode_column(encoding, values)) is not None:
         return field
     items: list[bytes] = []

@@ -339,3 +339,16 @@ def test_codes_unnamed_columns_and_broken_links(tmp_path, caplog):
     (tmp_path / "b.csv").symlink_to("nowhere")
     with pytest.raises(NotFoundError, match=r"b\.csv"):
         list(read(tmp_path))
+
+
+def test_widening_one_column_leaves_the_declared_ones_as_they_were_stored(tmp_path):
+    mdsformat.register_encoding("tagged", encode=lambda text: b"<" + text.encode(), decode=bytes.decode, replace=True)
+    (tmp_path / "blob").write_bytes(b"contents")
+    rows = [{"x": x, "path": str(tmp_path / "blob"), "tag": "a"} for x in (1, None)]
+    for number, row in enumerate(rows):
+        (tmp_path / f"{number}.jsonl").write_text(json.dumps(row))
+    source = read(tmp_path / "*.jsonl", dtype={"path": "file", "tag": "tagged"})
+    source.to_mds(tmp_path / "out", num_workers=1)
+    assert list(RandomAccessDataset(tmp_path / "out")) == [
+        {"x": x, "path": b"contents", "tag": "<a"} for x in (1, None)
+    ]
