@@ -49,13 +49,15 @@ test-peers: .venv-peers/ready .tools/bin/weed
 bench: .venv-peers/ready .tools/bin/weed
 	$(PEERS)/python -m compileall -q mdsformat
 	$(PEERS)/python -m benchmarks $(ARGS)
+	$(PEERS)/python -m benchmarks --samples 1000 --rounds 5 --task write --task iterate --task loader
+	$(PEERS)/python -m benchmarks --memory --codec raw --seconds 8 --workload "8 KB tokens"
 	$(PEERS)/python -m benchmarks.costs
 	$(PEERS)/python -m benchmarks.startup
 	$(WITH_S3) $(PEERS)/python -m benchmarks.convert
 	$(WITH_S3) $(PEERS)/python -m benchmarks.remote
 
 bench-quick: .venv-peers/ready
-	$(PEERS)/python -m benchmarks --quick
+	$(PEERS)/python -m benchmarks --codec raw --samples 20000 --megabytes 80 --rounds 1 --seconds 1
 
 .venv/ready: requirements/dev.txt pyproject.toml
 	$(PYTHON) -m venv .venv

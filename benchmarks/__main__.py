@@ -4,18 +4,14 @@ import argparse
 import gc
 import importlib
 import multiprocessing
-import os
-import shutil
-import time
-from dataclasses import dataclass
 from functools import partial
-from statistics import median
+from itertools import product
 
-import numpy as np
-
+from benchmarks.case import Case
 from benchmarks.limits import limit
-from benchmarks.timing import RAM_DISK, peak_growth, rate, row, scratch, seconds, table
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.profile import profiled
+from benchmarks.timing import RAM_DISK, peak_growth, rate, row, scratch, table
+from benchmarks.workloads import WORKLOADS
 
 # The goal for samples of up to 8 KB, and for larger ones.
 GOALS = {
@@ -29,132 +25,75 @@ GOALS = {
     "loader, 2 workers": (3, 2),
 }
 # Once shards are decompressed, reading them is reading raw ones.
-ZSTD_TASKS = ("write", "iterate", "loader, 2 workers")
+ZSTD_TASKS = ("write", "iterate")
+# What each library writes for itself. The rest of a dataset is copies of those shards.
+WRITTEN_SAMPLES, WRITTEN_BYTES = 100_000, 120 << 20
 
 
-@dataclass
-class Case:
-    workload: Workload
-    samples: list
-    codec: str | None
-    root: str
-    patience: float
-
-    def folder(self, library):
-        return f"{self.root}/{library.name}"
-
-    def write(self, library):
-        columns = self.workload.columns | (self.workload.portable if library.name != "mdsformat" else {})
-        samples = library.prepare(self.samples)
-        shutil.rmtree(self.folder(library), ignore_errors=True)
-        return len(samples) / seconds(partial(library.write, self.folder(library), columns, samples, self.codec))
-
-    def measure(self, library, task):
-        """Return samples per second. Opening the dataset is not timed."""
-        gc.collect()
-        if task == "write":
-            return self.write(library)
-        folder, total, step = self.folder(library), len(self.samples), 1
-        if self.codec:
-            # The peers decompress in place, so each read gets a fresh copy, and an empty cache.
-            for old in (f"{self.root}/copy", f"{self.root}/cache"):
-                shutil.rmtree(old, ignore_errors=True)
-            folder = shutil.copytree(folder, f"{self.root}/copy", copy_function=os.link)
-        items = library.open(folder, subclass=task == "subclass")
-        if task == "random access":
-            total = max(total // 5, 1000)
-            items = map(items.__getitem__, np.random.default_rng(0).integers(len(self.samples), size=total).tolist())
-        elif "oader" in task:
-            items, step = library.loader(items, 2 * ("workers" in task), task[0] == "D", self.workload.ragged), 256
-        return self._drain(items, step, total, "jpeg" in self.workload.columns.values())
-
-    def _drain(self, items, step, total, has_images):
-        start, count = time.perf_counter(), 0
-        for count, item in enumerate(items, 1):
-            # mosaicml-streaming leaves an image's pixels to be decoded later.
-            if has_images and step == 1:
-                getattr(item["image"], "load", int)()
-            elif has_images:
-                [image.load() for image in item["image"] if hasattr(image, "load")]
-            if (step > 1 or not count & 63) and time.perf_counter() - start > self.patience:
-                break
-        else:
-            assert 0 <= count * step - total < 3 * step
-        return min(count * step, total) / (time.perf_counter() - start)
-
-    def compare(self, libraries, task, rounds):
-        """Return each library's median, and the median of our ratios to the fastest peer."""
-        rates = {library: [] for library in libraries}
-        ratios = []
-        for _ in range(rounds):
-            ours, *peers = found = [self.measure(library, task) for library in libraries]
-            ratios.append(ours / max(peers))
-            for library, value in zip(libraries, found):
-                rates[library].append(value)
-            # A peer at under half the speed of another cannot change the ratio, and takes most of the time.
-            libraries = [libraries[0], *(each for each, own in zip(libraries[1:], peers) if own > max(peers) / 2)]
-        return [median(values) for values in rates.values()], median(ratios)
-
-
-def report(name, case, tasks, rounds):
+def report(name, case, tasks, given):
     from benchmarks.libraries import LIBRARIES, HuggingFace
 
-    batched = [*LIBRARIES, HuggingFace()] if any("oader" in task for task in tasks) and not case.codec else LIBRARIES
-    for library in batched[3:] if "write" in tasks else batched:
-        case.write(library)
+    batched = [*LIBRARIES, HuggingFace()] if any("oader" in task for task in tasks) else LIBRARIES
+    for library in batched if tasks != ["write"] else batched[:1]:
+        case.build(library)
     for task in tasks:
-        medians, ratio = case.compare(batched if "oader" in task else LIBRARIES, task, rounds)
-        goal = GOALS[task][case.workload.sample_bytes > 8192]
+        medians, ratio = case.compare(batched if "oader" in task else LIBRARIES, task, given.rounds)
         is_bound = case.codec or (name == "JPEG" and task != "write")
-        bound = limit(task, case.folder(LIBRARIES[0]), case.samples) if task in ("write", "iterate") else None
-        cells = map(rate, [*[*medians, None][:4], bound])
-        verdict = "" if is_bound else f"{goal}x{' missed' * (round(ratio, 1) < goal)}"
-        row(f"{name}{', zstd' * bool(case.codec)}", task, *cells, f"{ratio:.1f}x", verdict)
+        bound = limit(task, case.folder(LIBRARIES[0]), case.samples) if is_bound or task in ZSTD_TASKS else None
+        if is_bound:
+            goal = 0.9 if name == "JPEG" and task != "write" else 0.8
+            verdict, missed = f"{goal:.0%} of the limit", medians[0] < goal * bound
+        else:
+            goal = GOALS[task][case.workload.sample_bytes > 8192]
+            verdict, missed = f"{goal}x", round(ratio, 1) < goal
+        cells = [*map(rate, [*[*medians, None][:4], bound]), f"{ratio:.1f}x", verdict + " missed" * missed]
+        if given.profile:
+            cells.append(profiled(partial(case.measure, LIBRARIES[0], task)) if missed else "")
+        row(f"{name}{', zstd' * bool(case.codec)}", task, *cells)
 
 
 def report_memory(name, case):
     from benchmarks.libraries import LIBRARIES
 
+    for library in LIBRARIES:
+        case.build(library)
     for task in ("write", "iterate"):
         row(name, task, *(f"{peak_growth(partial(case.measure, each, task)):.0f} MB" for each in LIBRARIES))
 
 
-def run(name, given):
+def run(name, codec, given):
     workload = WORKLOADS[name]
-    count = min(given.samples, (given.megabytes << 20) // workload.sample_bytes // (8 if name == "JPEG" else 1))
-    samples = workload.samples(count // 5 if given.quick else count)
+    count = min(given.samples, (given.megabytes << 20) // workload.sample_bytes)
+    copies = -(-count // min(WRITTEN_SAMPLES, WRITTEN_BYTES // workload.sample_bytes))
+    samples = workload.samples(count // copies)
     # Otherwise every library would pay for the collector's walks over the benchmark's own samples.
     gc.freeze()
-    for codec in given.codec or ["raw", "zstd"][: 1 if given.quick or given.memory else 2]:
-        tasks = [task for task in GOALS if task in (given.task or GOALS) and (codec == "raw" or task in ZSTD_TASKS)]
-        with scratch(given.folder) as root:
-            case = Case(workload, samples, None if codec == "raw" else codec, root, given.seconds)
-            if given.memory:
-                report_memory(name, case)
-            else:
-                report(name, case, tasks, 1 if given.quick else given.rounds)
+    tasks = [task for task in GOALS if task in (given.task or GOALS) and (codec == "raw" or task in ZSTD_TASKS)]
+    with scratch(given.folder) as root:
+        case = Case(workload, samples, copies, None if codec == "raw" else codec, root, given.seconds)
+        report_memory(name, case) if given.memory else report(name, case, tasks, given)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a fifth of the data, raw, one round")
-    parser.add_argument("--samples", type=int, default=80_000, help="at most this many")
-    parser.add_argument("--megabytes", type=int, default=400, help="and at most this much")
+    parser.add_argument("--samples", type=int, default=1_000_000, help="at most this many")
+    parser.add_argument("--megabytes", type=int, default=2000, help="and at most this much")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=3, help="a read stops after this long")
+    parser.add_argument("--seconds", type=float, default=2, help="a timing stops after this long")
     parser.add_argument("--folder", default=RAM_DISK)
     parser.add_argument("--workload", action="append", choices=WORKLOADS)
     parser.add_argument("--task", action="append", choices=GOALS)
     parser.add_argument("--codec", action="append", choices=["raw", "zstd"])
     parser.add_argument("--memory", action="store_true", help="report peak memory in place of speed")
+    parser.add_argument("--profile", action="store_true", help="profile each miss with Linux's perf")
     given = parser.parse_args()
     with scratch():
         importlib.import_module("benchmarks.libraries")
     titles = "Workload", "Task", "mdsformat", "mosaicml-streaming", "litdata"
-    table(*titles, *(() if given.memory else ("datasets", "Limit", "Ratio", "Goal")))
-    for name in given.workload or WORKLOADS:
+    table(*titles, *(() if given.memory else ("datasets", "Limit", "Ratio", "Goal", *["Profile"] * given.profile)))
+    for codec, name in product(given.codec or ["raw", "zstd"], given.workload or WORKLOADS):
         # The peers leak descriptors and shared memory, so each workload gets a process of its own.
-        child = multiprocessing.get_context("fork").Process(target=run, args=(name, given))
+        child = multiprocessing.get_context("fork").Process(target=run, args=(name, codec, given))
         child.start()
         child.join()
         if child.exitcode:

@@ -1,5 +1,9 @@
 """Each library behind the same few calls, with its best settings."""
 
+import json
+import shutil
+from pathlib import Path
+
 import datasets
 import litdata.streaming.downloader
 import streaming
@@ -39,12 +43,27 @@ def _each_value(samples, kind, change):
 
 
 class Ours:
-    name, module, options = "mdsformat", mdsformat, ()
+    name, module, options, listed = "mdsformat", mdsformat, (), "shards"
 
     def write(self, out, columns, samples, compression=None, shard_bytes=1 << 26):
         with self.module.MDSWriter(columns=columns, out=out, compression=compression, size_limit=shard_bytes) as writer:
             for sample in samples:
                 writer.write(sample)
+
+    def multiply(self, folder, copies):
+        """Make the dataset this many times as long, with real copies of its files."""
+        index = json.loads(Path(folder, "index.json").read_text())
+        entries = json.dumps(index[self.listed])
+        for number in range(1, copies):
+            index[self.listed] += [self._copy(folder, entry, number) for entry in json.loads(entries)]
+        Path(folder, "index.json").write_text(json.dumps(index))
+
+    def _copy(self, folder, entry, number):
+        stored = (entry["zip_data"] or entry["raw_data"])["basename"]
+        shutil.copy(Path(folder, stored), Path(folder, f"{number}-{stored}"))
+        for file in filter(None, [entry["raw_data"], entry["zip_data"]]):
+            file["basename"] = f"{number}-{file['basename']}"
+        return entry
 
     def open(self, local, subclass=False, remote=None):
         kind = _subclass(self.module.StreamingDataset) if subclass else self.module.StreamingDataset
@@ -76,7 +95,7 @@ class Boxed(list):
 
 
 class Litdata(Ours):
-    name, module = "litdata", litdata
+    name, module, listed = "litdata", litdata, "chunks"
 
     def prepare(self, samples):
         samples = _each_value(samples, JpegFile, JpegFile.opened)
@@ -91,6 +110,11 @@ class Litdata(Ours):
             cache[number] = sample
         cache.done()
         cache.merge()
+
+    def _copy(self, folder, entry, number):
+        name = entry["filename"].replace("chunk-0-", f"chunk-{number}-")
+        shutil.copy(Path(folder, entry["filename"]), Path(folder, name))
+        return entry | {"filename": name}
 
     def open(self, local, subclass=False, remote=None):
         kind = _subclass(litdata.StreamingDataset) if subclass else litdata.StreamingDataset
@@ -108,7 +132,11 @@ class HuggingFace(Ours):
         )
         for name in (name for name, encoding in columns.items() if encoding == "jpeg"):
             table = table.cast_column(name, datasets.Image())
-        table.save_to_disk(out)
+        table.save_to_disk(f"{out}-once")
+
+    def multiply(self, folder, copies):
+        datasets.concatenate_datasets([datasets.load_from_disk(f"{folder}-once")] * copies).save_to_disk(folder)
+        shutil.rmtree(f"{folder}-once")
 
     def open(self, local, subclass=False):
         dataset = datasets.load_from_disk(local).shuffle(seed=0, keep_in_memory=True)

@@ -1,21 +1,22 @@
 """What no library can beat: the copy, the codec or the image decoder alone, in samples per second."""
 
 import io
-import time
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import zstandard
 from PIL import Image
 
+from benchmarks.timing import seconds
 from mdsformat import RandomAccessDataset
 
 
 def _rate(count, action):
-    start = time.perf_counter()
-    action()
-    return count / (time.perf_counter() - start)
+    return count / median(seconds(action) for _ in range(3))
 
 
 def _on_two_threads(function, items):
@@ -30,8 +31,13 @@ def _inflate(data):
         pass
 
 
+def _store(folder, data):
+    with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+        file.write(data)
+
+
 def limit(task, folder, samples):
-    """`folder` holds our copy of the samples. Return None where the work is not mostly one of the three."""
+    """`folder` holds our copy of the samples."""
     shards = RandomAccessDataset(folder).shards[:8]
     count, files = sum(s.samples for s in shards), [Path(folder, s.files[0].basename).read_bytes() for s in shards]
     if task != "write" and "image" in samples[0]:
@@ -43,10 +49,8 @@ def limit(task, folder, samples):
     if shards[0].compression:
         return _rate(count, lambda: _on_two_threads(_inflate, files))
     if task == "write":
-        path = Path(f"{folder}.limit")
-        with path.open("wb") as file:
-            path.unlink()
-            return _rate(count, lambda: file.writelines(files))
+        with tempfile.TemporaryDirectory(dir=Path(folder).parent) as out:
+            return _rate(count, lambda: _on_two_threads(partial(_store, out), files))
     data, size = b"".join(files), sum(map(len, files)) // count
     places = (np.random.default_rng(0).permutation(count) * size).tolist()
     return _rate(count, lambda: sum(len(data[at : at + size]) for at in places))

@@ -77,7 +77,6 @@ WORKLOADS = {
         lambda rng: {f"c{i:02}": int(rng.integers(999)) if i % 2 else rng.random() for i in range(16)},
         128,
     ),
-    # Nothing was tuned on these three.
     "preferences": Workload(
         {"prompt": "str", "chosen": "str", "rejected": "str", "margin": "float32"},
         lambda rng: (
@@ -103,6 +102,39 @@ WORKLOADS = {
             "speaker": int(rng.integers(900)),
         },
         1900,
+        True,
+    ),
+    # Nothing was tuned on these three.
+    "documents": Workload(
+        {"body": "str", "path": "str", "stars": "int32", "quality": "float64", "licences": "json"},
+        lambda rng: {
+            "body": "\n".join(text(rng, 9) for _ in range(rng.integers(5, 120))),
+            "path": "/".join(words(rng, 4)),
+            "stars": int(rng.integers(5000)),
+            "quality": rng.random(),
+            "licences": words(rng, rng.integers(3)),
+        },
+        3300,
+        True,
+    ),
+    "masked tokens": Workload(
+        {"input_ids": "ndarray:uint16:1024", "mask": "ndarray:uint8:1024", "source": "str"},
+        lambda rng: {
+            "input_ids": tokens(rng, 1024).astype(np.uint16),
+            "mask": (np.arange(1024) > rng.integers(1024)).astype(np.uint8),
+            "source": words(rng, 1)[0],
+        },
+        3090,
+    ),
+    "trajectories": Workload(
+        {"states": "ndarray:float32", "actions": "ndarray:int64", "reward": "float32", "digest": "bytes"},
+        lambda rng: {
+            "states": rng.random((steps := rng.integers(4, 40), 17), np.float32),
+            "actions": rng.integers(6, size=steps),
+            "reward": rng.random(),
+            "digest": rng.bytes(20),
+        },
+        1700,
         True,
     ),
     "128 KB blobs": Workload({"blob": "bytes"}, lambda rng: {"blob": rng.bytes(1 << 17)}, 1 << 17),

@@ -1,0 +1,114 @@
+"""One workload in one codec: each library's copy of it, and the timing of each task."""
+
+import gc
+import os
+import shutil
+import threading
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import chain, cycle, islice, takewhile
+from statistics import median
+
+import numpy as np
+
+from benchmarks.workloads import Workload
+
+_WRITTEN_AT_A_TIME = 100
+
+
+@dataclass
+class Case:
+    workload: Workload
+    samples: list
+    copies: int
+    """The dataset is `samples`, this many times over."""
+    codec: str | None
+    root: str
+    patience: float
+
+    @property
+    def total(self):
+        return len(self.samples) * self.copies
+
+    def folder(self, library):
+        return f"{self.root}/{library.name}"
+
+    def _write(self, library, out, samples):
+        columns = self.workload.columns | (self.workload.portable if library.name != "mdsformat" else {})
+        library.write(out, columns, samples, self.codec)
+
+    def build(self, library):
+        """The peers would take minutes to write all of it, so shards are written once and copied."""
+        self._write(library, self.folder(library), library.prepare(self.samples))
+        library.multiply(self.folder(library), self.copies)
+
+    def measure(self, library, task, watch=nullcontext):
+        """Return samples per second. Only the timed part runs inside `watch()`."""
+        gc.collect()
+        # A read that was cut short may leave shards being decompressed, which would slow the next library.
+        for thread in threading.enumerate():
+            if thread.name.startswith("mdsformat"):
+                thread.join()
+        return self._writing(library, watch) if task == "write" else self._reading(library, task, watch)
+
+    def _writing(self, library, watch):
+        samples, out, sizes = library.prepare(self.samples), f"{self.root}/written", []
+        runs = [samples[at : at + _WRITTEN_AT_A_TIME] for at in range(0, len(samples), _WRITTEN_AT_A_TIME)]
+
+        def in_time(run):
+            if found := time.perf_counter() - start < self.patience:
+                sizes.append(len(run))
+            return found
+
+        with watch():
+            start = time.perf_counter()
+            runs = takewhile(in_time, islice(cycle(runs), len(runs) * self.copies))
+            self._write(library, out, chain.from_iterable(runs))
+            elapsed = time.perf_counter() - start
+        shutil.rmtree(out)
+        return sum(sizes) / elapsed
+
+    def _reading(self, library, task, watch):
+        folder, total, step = self.folder(library), self.total, 1
+        if self.codec:
+            # The peers decompress in place, so each read gets a fresh copy, and an empty cache.
+            for old in (f"{self.root}/copy", f"{self.root}/cache"):
+                shutil.rmtree(old, ignore_errors=True)
+            folder = shutil.copytree(folder, f"{self.root}/copy", copy_function=os.link)
+        items = library.open(folder, subclass=task == "subclass")
+        if task == "random access":
+            total = max(total // 5, 1000)
+            items = map(items.__getitem__, np.random.default_rng(0).integers(self.total, size=total).tolist())
+        elif "oader" in task:
+            items, step = library.loader(items, 2 * ("workers" in task), task[0] == "D", self.workload.ragged), 256
+        with watch():
+            return self._drain(items, step, total, "jpeg" in self.workload.columns.values())
+
+    def _drain(self, items, step, total, has_images):
+        start, count = time.perf_counter(), 0
+        # A first epoch of compressed data begins with a wait for its shards, which a short read would overstate.
+        patience = self.patience * (3 if self.codec else 1)
+        for count, item in enumerate(items, 1):
+            # mosaicml-streaming leaves an image's pixels to be decoded later.
+            if has_images and step == 1:
+                getattr(item["image"], "load", int)()
+            elif has_images:
+                [image.load() for image in item["image"] if hasattr(image, "load")]
+            if (step > 1 or not count & 63) and (elapsed := time.perf_counter() - start) > patience:
+                return min(count * step, total) / elapsed
+        assert 0 <= count * step - total < 3 * step
+        return total / (time.perf_counter() - start)
+
+    def compare(self, libraries, task, rounds):
+        """Return each library's median, and the median of our ratios to the fastest peer."""
+        rates = {library: [] for library in libraries}
+        ratios = []
+        for _ in range(rounds):
+            ours, *peers = found = [self.measure(library, task) for library in libraries]
+            ratios.append(ours / max(peers))
+            for library, value in zip(libraries, found):
+                rates[library].append(value)
+            # A peer at under half the speed of another cannot change the ratio, and takes most of the time.
+            libraries = [libraries[0], *(each for each, own in zip(libraries[1:], peers) if own > max(peers) / 2)]
+        return [median(values) for values in rates.values()], median(ratios)
