@@ -1,9 +1,11 @@
 """Bytes to samples, a column at a time."""
 
 import operator
+import secrets
 import struct
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +61,7 @@ class SampleDecoder:
         where: str,
         undecoded: Collection[str] = (),
     ) -> None:
+        self._recipe = secrets.token_bytes(8), config, wanted, allow_unsafe, where, undecoded
         self._varying = config.column_sizes.count(None)
         self._lengths = struct.Struct(f"<{self._varying}I")
         self._columns: list[_Column] = []
@@ -84,6 +87,9 @@ class SampleDecoder:
         # A sample that is nothing but scalars is unpacked in one call.
         self._kinds = [scalar.kind for scalar in scalars] if len(scalars) == len(config.column_names) else None
         self._scalars = struct.Struct("<" + "".join(scalar.code for scalar in scalars))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, self._recipe
 
     def decode_one(self, data: Any, view: Any, start: int, end: int, sample: dict[str, Any]) -> None:
         """Fill `sample` from `data[start:end]`."""
@@ -135,20 +141,22 @@ class SampleDecoder:
                 raise ValueError(f"the encoding of {column.name!r} did not return one value for each sample")
         return values
 
+    def decode_named(self, block: Block, name: Callable[[int], str], stack: bool = False) -> dict[str, Any]:
+        """Decode a block. If that fails, go through it one by one to name the sample, given its place in the block."""
+        try:
+            return self.decode(block, stack)
+        except Exception:
+            for at, (data, start, end) in enumerate(zip(block.data, block.starts.tolist(), block.ends.tolist())):
+                self.explain(data, start, end, name(at))
+            raise
+
     def decode_shard(self, raw: bytes, offsets: NDArray[np.int64], where: str) -> Iterator[tuple[int, dict[str, Any]]]:
         """Decode a whole shard in order. Yield the length and the columns of each block."""
         count = len(offsets) - 1
         step = int(np.clip(_SHARD_BLOCK_BYTES * count // len(raw), 1, 4096))
         for start in range(0, count, step):
-            own = offsets[start : start + step + 1]
-            size = len(own) - 1
-            try:
-                columns = self.decode(Block.within(raw, own))
-            except Exception:
-                for at in range(size):
-                    self.explain(raw, own[at], own[at + 1], f"{where}, sample {start + at}")
-                raise
-            yield size, columns
+            block = Block.within(raw, offsets[start : start + step + 1])
+            yield len(block.starts), self.decode_named(block, lambda at, first=start: f"{where}, sample {first + at}")  # type: ignore[misc]
 
     def _lengths_before(self, block: Block) -> list[Any]:
         """Entry k holds, for each sample, the total length of its first k variable-size fields."""
@@ -159,6 +167,12 @@ class SampleDecoder:
         if np.count_nonzero(block.ends - block.starts - self._fixed - before[-1]):
             raise ValueError("its fields do not add up to its length")
         return before
+
+
+@lru_cache(maxsize=256)
+def _rebuild(token: bytes, *arguments: Any) -> SampleDecoder:
+    """A worker sends its decoder with every batch. The token tells it from one made with other registrations."""
+    return SampleDecoder(*arguments)
 
 
 def _group(columns: list[_Column]) -> list[_Column | _Run]:

@@ -1,7 +1,7 @@
 """Samples to bytes."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from mdsformat.encodings.containers import encoder_of
@@ -35,28 +35,26 @@ class SampleEncoder:
             (name, encode, size is None) for name, encode, size in zip(self.names, self.encoders, self.sizes)
         ]
         self._only = self._steps[0] if len(self._steps) == 1 else None
-        self._pack_lengths = struct.Struct(f"<{self.sizes.count(None)}I").pack
+        self._pack_lengths: Callable[..., bytes] = struct.Struct(f"<{self.sizes.count(None)}I").pack
 
     def encode(self, sample: Mapping[str, Any], number: int) -> bytes:
         """Return the sample as a shard stores it. `number` is for errors."""
-        fields, lengths = [b""], []
+        field, fields, lengths = b"", [b""], []
         try:
             if self._only:
                 name, encode, varies = self._only
-                field: bytes = encode(sample[name])
-                if len(field) < 1 << 32:
-                    return self._pack_lengths(len(field)) + field if varies else field
+                field = encode(sample[name])
+                return self._pack_lengths(len(field)) + field if varies else field
             for name, encode, varies in self._steps:
                 field = encode(sample[name])
                 fields.append(field)
                 if varies:
                     lengths.append(len(field))
-        except Exception as error:
-            raise self._explain(sample, len(fields) - 1, number, error) from error
-        try:
             fields[0] = self._pack_lengths(*lengths)
-        except struct.error:
-            raise EncodeError(f"sample {number}: a value of {max(lengths)} bytes cannot fit a shard of 4 GiB") from None
+        except Exception as error:
+            if isinstance(error, struct.error) and (longest := max([len(field), *lengths])) >> 32:
+                raise EncodeError(f"sample {number}: a value of {longest} bytes cannot fit a shard of 4 GiB") from None
+            raise self._explain(sample, len(fields) - 1, number, error) from error
         return b"".join(fields)
 
     def _explain(self, sample: Any, column: int, number: int, error: Exception) -> Exception:

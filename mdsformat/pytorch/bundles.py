@@ -13,10 +13,11 @@ import numpy as np
 from torch._utils import ExceptionWrapper
 
 from mdsformat.format.block import Block
+from mdsformat.format.decoder import SampleDecoder
 from mdsformat.pytorch import transport
-from mdsformat.pytorch.collation import by_column
+from mdsformat.pytorch.collation import by_column, cut_columns
 from mdsformat.pytorch.passes import Assignment
-from mdsformat.reading.reader import Located, Reader, reader_named
+from mdsformat.reading.reader import Located, Reader, name_sample
 
 # Each trip through torch's queues costs as much as decoding a hundred samples.
 _BUNDLE_SAMPLES = 2048
@@ -41,18 +42,22 @@ def samples_per_bundle(reader: Reader, own: Assignment) -> int:
 
 def send(reader: Reader, batch_size: int | None, located: Located) -> transport.Call:
     """Return a stand-in for a list of batches or, with no `batch_size`, for one batch of all the samples."""
-    block = located.block
-    table = np.concatenate([located.ids, located.shards, [0], np.cumsum(block.ends - block.starts)]).tobytes()
-    unpack = partial(_unpack, reader.name, batch_size, table)
+    ids, shards, block = located
+    if (decoder := reader.decoder_of(located)) is None:
+        batches = list(by_column(reader, batch_size or len(ids), located))
+        return transport.send(batches if batch_size else batches[0])
+    rows, ends = ids - reader.catalog.first_sample[shards], np.cumsum(block.ends - block.starts)
+    files = {number: reader.files[number] for number in set(shards.tolist())}
+    unpack = partial(_unpack, decoder, batch_size, np.stack([ids, shards, rows, ends]).tobytes(), files)
     return transport.send_bytes(block.cut(block.starts, block.ends, views=True), unpack)
 
 
-def _unpack(name: str, batch_size: int | None, table: bytes, data: Any) -> Any:
-    numbers = np.frombuffer(table, np.int64)
-    count = len(numbers) // 3
-    located = Located(numbers[:count], numbers[count : 2 * count], Block.within(data, numbers[2 * count :]))
+def _unpack(decoder: SampleDecoder, batch_size: int | None, table: bytes, files: dict[int, str], data: Any) -> Any:
+    ids, shards, rows, ends = np.frombuffer(table, np.int64).reshape(4, -1)
+    block = Block.within(data, np.concatenate([[0], ends]))
     try:
-        batches = list(by_column(reader_named(name), batch_size or count, located))
+        columns = decoder.decode_named(block, lambda at: name_sample(files[shards[at]], rows[at], ids[at]), True)
+        batches = list(cut_columns(columns, len(ids), batch_size or len(ids)))
     except Exception:
         # Torch's loader raises this in its turn. An error while unpickling would leave it waiting for the batch.
         return ExceptionWrapper(where="while decoding a batch from a worker")  # type: ignore[no-untyped-call]

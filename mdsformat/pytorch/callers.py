@@ -39,7 +39,7 @@ def torch_batching(dataset: Any) -> tuple[int | None, bool]:
 
 def only_collates(dataset: Any) -> bool:
     """Tell whether the caller's caller is a `DataLoader` that hands `dataset`'s samples to the default collation."""
-    frame = next(_frames()).f_back
+    frame = sys._getframe(1).f_back
     if frame is None or frame.f_code.co_qualname != "_IterableDatasetFetcher.fetch":
         return False
     caller = frame.f_locals["self"]

@@ -74,13 +74,15 @@ def collate(samples: Sequence[Any]) -> Any:
 
 def by_column(reader: Reader, size: int, located: Located) -> Iterator[dict[str, Any]]:
     """Yield what collating the samples in batches of `size` would give, without making a dict for each."""
-    columns = reader.columns(located, stack=True)
-    rows = reader.rows(located) if columns is None else []
-    for at in range(0, len(located.ids), size):
-        if columns is None:
-            yield collate(rows[at : at + size])
-        else:
-            yield {name: collate_column(values[at : at + size]) for name, values in columns.items()}
+    if (columns := reader.columns(located, stack=True)) is not None:
+        return cut_columns(columns, len(located.ids), size)
+    rows = reader.rows(located)
+    return (collate(rows[at : at + size]) for at in range(0, len(rows), size))
+
+
+def cut_columns(columns: dict[str, Any], samples: int, size: int) -> Iterator[dict[str, Any]]:
+    for at in range(0, samples, size):
+        yield {name: collate_column(values[at : at + size]) for name, values in columns.items()}
 
 
 def leaving(batch: dict[str, Any]) -> dict[str, Any]:

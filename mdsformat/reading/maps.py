@@ -22,7 +22,6 @@ class OpenShard:
     offsets: memoryview
     first_sample: int
     decoder: SampleDecoder
-    where: str
 
 
 class OpenShards(dict[int, OpenShard]):

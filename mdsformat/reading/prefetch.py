@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from mdsformat.errors import ConfigError
 from mdsformat.order.arithmetic import Ints
 from mdsformat.reading.catalog import Catalog
 from mdsformat.reading.maps import release_cached
@@ -66,8 +67,10 @@ class Prefetcher:
         return max(0, 1 - 2 * (self._done - last) / self.horizon)
 
     def _plan(self) -> None:
-        ids = next(self._future, None)
-        if ids is None:
+        try:
+            ids = next(self._future)
+        except (StopIteration, ConfigError):
+            # The reader works out the same order, and meets the same error.
             self._exhausted = True
             return
         shards, firsts = np.unique(np.searchsorted(self._catalog.first_sample, ids, "right") - 1, return_index=True)

@@ -1,7 +1,5 @@
 """Samples by id: one at a time, or in blocks that are decoded column by column."""
 
-import secrets
-import weakref
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -13,6 +11,7 @@ import numpy as np
 
 from mdsformat.format.allocator import keep_freed_memory
 from mdsformat.format.block import Block, address_of
+from mdsformat.format.decoder import SampleDecoder
 from mdsformat.format.shard import check_shard
 from mdsformat.order.arithmetic import Ints
 from mdsformat.reading.catalog import Catalog
@@ -42,20 +41,25 @@ class Located(NamedTuple):
             yield Located(self.ids[at : at + size], self.shards[at : at + size], self.block.part(at, at + size))
 
 
+def name_sample(file: str, row: int, sample_id: int) -> str:
+    return f"{file}, sample {row} (id {sample_id})"
+
+
 class Reader:
-    def __init__(self, catalog: Catalog, name: str | None = None) -> None:
-        self.catalog, self.name = catalog, name or secrets.token_hex(8)
-        _readers[self.name] = self
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
         keep_freed_memory()
         self._firsts = catalog.first_sample.data
         self._decoders = catalog.decoders()
         self._open = OpenShards()
         self._sample_bytes = catalog.raw_bytes // np.maximum(catalog.samples, 1)
+        self.files: dict[int, str] = {}
+        """What errors call each shard that has been opened."""
         self._introduced = False
         self.is_light = all(own.light for decoder in self._decoders for own in decoder.encodings.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _copy, (self.catalog, self.name)
+        return Reader, (self.catalog,)
 
     def get(self, sample_id: int) -> Sample:
         if not self._introduced:
@@ -66,7 +70,7 @@ class Reader:
         try:
             shard.decoder.decode_one(shard.data, shard.view, offsets[row], offsets[row + 1], sample)
         except Exception:
-            where = f"{shard.where}, sample {row} (id {sample_id})"
+            where = name_sample(self.files[number], row, sample_id)
             shard.decoder.explain(shard.data, offsets[row], offsets[row + 1], where)
             raise
         return sample
@@ -86,8 +90,8 @@ class Reader:
         data, where = self.fetch(number, prefetcher.demand if prefetcher else Demand(release_cached))
         view = memoryview(data).cast("B").toreadonly()
         offsets = check_shard(view, catalog[number], where)
-        decoder = self._decoders[catalog.layout_of[number]]
-        shard = OpenShard(data, view, address_of(view), offsets, self._firsts[number], decoder, where)
+        decoder, self.files[number] = self._decoders[catalog.layout_of[number]], where
+        shard = OpenShard(data, view, address_of(view), offsets, self._firsts[number], decoder)
         if not self._is_transient(number):
             self._open.keep(number, shard, int(catalog.cached_bytes[number]))
         return shard
@@ -160,18 +164,23 @@ class Reader:
         spans[0] = spans[1] - lengths
         return copy, (view := memoryview(copy)), address_of(view)
 
+    def decoder_of(self, located: Located) -> SampleDecoder | None:
+        """Return None if the samples do not share their columns."""
+        if len(self._decoders) == 1:
+            return self._decoders[0]
+        layouts = self.catalog.layout_of[located.shards]
+        return None if np.ptp(layouts) else self._decoders[int(layouts[0])]
+
     def columns(self, located: Located, stack: bool) -> dict[str, Any] | None:
         """Decode a block by column, or return None if its samples do not share their columns."""
-        layouts = self.catalog.layout_of[located.shards] if len(self._decoders) > 1 else [0]
-        if len(self._decoders) > 1 and np.ptp(layouts):
+        if (decoder := self.decoder_of(located)) is None:
             return None
-        try:
-            return self._decoders[layouts[0]].decode(located.block, stack)
-        except Exception:
-            # Going through the block one by one names the sample.
-            for sample_id in located.ids.tolist():
-                self.get(sample_id)
-            raise
+
+        def name(at: int) -> str:
+            sample_id, number = int(located.ids[at]), int(located.shards[at])
+            return name_sample(self.files[number], sample_id - self._firsts[number], sample_id)
+
+        return decoder.decode_named(located.block, name, stack)
 
     def rows(self, located: Located) -> list[Sample]:
         if (columns := self.columns(located, stack=False)) is not None:
@@ -185,12 +194,3 @@ class Reader:
             own = np.flatnonzero(layouts == layout).tolist()
             rows.update(zip(own, self.rows(Located(located.ids[own], located.shards[own], located.block.take(own)))))
         return [rows[i] for i in range(len(layouts))]
-
-
-# A reader has the same name in every process, so that a worker can say which one decodes what it sends.
-_readers = weakref.WeakValueDictionary[str, Reader]()
-reader_named = _readers.__getitem__
-
-
-def _copy(catalog: Catalog, name: str) -> Reader:
-    return _readers.get(name) or Reader(catalog, name)

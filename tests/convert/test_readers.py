@@ -345,8 +345,8 @@ def test_widening_one_column_leaves_the_declared_ones_as_they_were_stored(tmp_pa
     mdsformat.register_encoding("tagged", encode=lambda text: b"<" + text.encode(), decode=bytes.decode, replace=True)
     (tmp_path / "blob").write_bytes(b"contents")
     rows = [{"x": x, "path": str(tmp_path / "blob"), "tag": "a"} for x in (1, None)]
-    for number, row in enumerate(rows):
-        (tmp_path / f"{number}.jsonl").write_text(json.dumps(row))
+    for number, record in enumerate(rows):
+        (tmp_path / f"{number}.jsonl").write_text(json.dumps(record))
     source = read(tmp_path / "*.jsonl", dtype={"path": "file", "tag": "tagged"})
     source.to_mds(tmp_path / "out", num_workers=1)
     assert list(RandomAccessDataset(tmp_path / "out")) == [

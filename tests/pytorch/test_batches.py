@@ -1,6 +1,7 @@
 import copy
 import functools
 import gc
+import resource
 
 import numpy as np
 import pytest
@@ -13,11 +14,12 @@ from mdsformat import (
     CorruptDataError,
     RandomAccessDataset,
     StateError,
+    Stream,
     StreamingDataLoader,
     StreamingDataset,
     collate,
 )
-from mdsformat.pytorch import transport
+from mdsformat.pytorch import mailbox
 from tests.support import batch_ids, flat, ids, python, same, write, write_ids
 
 LOADERS = [DataLoader, StreamingDataLoader]
@@ -222,11 +224,15 @@ def test_kept_batches_stay_whole_and_a_finished_loader_holds_no_worker_memory(tm
     rows = [{"blob": bytes([i]) * 20_000, "v": np.full(3000, i)} for i in range(256)] * 4
     dataset = StreamingDataset(local=write(tmp_path, {"blob": "bytes", "v": "ndarray:int64:3000"}, rows))
     gc.collect()
-    before = set(transport._inboxes)
-    batches = list(loader(dataset, 64, num_workers=2, collate_fn=collate_fn))
+    before = set(mailbox._inboxes)
+    batches, opened = [], set()
+    for batch in loader(dataset, 64, num_workers=2, collate_fn=collate_fn):
+        batches.append(batch)
+        opened.update(mailbox._inboxes)
+    assert len(opened - before) == 2
     assert same(batches, [collate(rows[at : at + 64]) for at in range(0, len(rows), 64)])
     gc.collect()
-    assert set(transport._inboxes) <= before
+    assert set(mailbox._inboxes) <= before
 
 
 @pytest.mark.parametrize("start_method", ["spawn", "forkserver"])
@@ -234,6 +240,46 @@ def test_undecoded_batches_come_from_workers_that_were_not_forked(tmp_path, star
     dataset = copy.deepcopy(StreamingDataset(local=write_ids(tmp_path, 999, per_shard=400)))
     batches = DataLoader(dataset, 500, num_workers=1, multiprocessing_context=start_method)
     assert flat(batch_ids(batches)) == list(range(999))
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+@pytest.mark.parametrize("size", [60, 640])
+def test_batches_take_the_pipe_where_a_mailbox_cannot_be_written(tmp_path, loader, size):
+    def limit_files(worker):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 30, 1 << 30))
+
+    rows = [{"x": bytes([i % 256]) * 4000} for i in range(7000)]
+    dataset = StreamingDataset(local=write(tmp_path, {"x": "bytes"}, rows))
+    batches = loader(dataset, size, num_workers=1, worker_init_fn=limit_files, timeout=60)
+    assert flat(batch["x"] for batch in batches) == [row["x"] for row in rows]
+
+
+def test_a_worker_may_open_other_data_than_its_parent_has(tmp_path):
+    def reopen(worker):
+        get_worker_info().dataset.__init__(local=tmp_path / "other")
+
+    write(tmp_path / "other", {"x": "str"}, [{"x": str(i)} for i in range(200)])
+    batches = DataLoader(StreamingDataset(local=write_ids(tmp_path / "a", 5)), 64, num_workers=1, worker_init_fn=reopen)
+    assert flat(batch["x"] for batch in batches) == list(map(str, range(200)))
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_streams_stored_in_different_ways_share_a_batch_from_a_worker(tmp_path, loader):
+    parts = [write(tmp_path / kind, {"x": kind}, [{"x": kind}] * 100) for kind in ("str", "json")]
+    dataset = StreamingDataset(streams=[Stream(local=part) for part in parts], shuffle=True)
+    assert sorted(flat(batch["x"] for batch in loader(dataset, 64, num_workers=1))) == ["json"] * 100 + ["str"] * 100
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_arrays_from_a_worker_are_writable(tmp_path, loader):
+    class Viewing(StreamingDataset):
+        def __getitem__(self, at):
+            sample = super().__getitem__(at)
+            sample["text"] = np.frombuffer(sample["text"].encode(), np.uint8)[: at + 1]
+            return sample
+
+    (batch,) = loader(Viewing(local=write_ids(tmp_path, 2)), 2, num_workers=1)
+    assert [(array.tobytes(), array.flags.writeable) for array in batch["text"]] == [(b"s", True), (b"sa", True)]
 
 
 def test_an_iterator_that_failed_does_not_pass_for_a_finished_epoch(tmp_path):

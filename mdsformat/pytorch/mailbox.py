@@ -1,0 +1,83 @@
+"""Memory that a worker writes and its parent reads, and that is used again and again."""
+
+import multiprocessing
+import os
+import secrets
+import weakref
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+from mdsformat.encodings.base import Buffer
+from mdsformat.pytorch.clock import anonymous_file
+from mdsformat.storage.files import map_file
+
+# The file has no name, and is reached through /proc. It begins with a token, then has a byte for each slot that says
+# whether that is in use. Slots lie far apart, since the file takes memory only where it is written.
+_FLAGS = 16
+_NO, _YES = b"\0", b"\1"
+_SLOT = 1 << 36
+
+
+class Address(NamedTuple):
+    token: bytes
+    pid: int
+    descriptor: int
+
+
+class Outbox:
+    """Making one raises `OSError` where the parent could not open it."""
+
+    def __init__(self) -> None:
+        # This takes the same permission as the parent needs here.
+        os.readlink(f"/proc/{os.getppid()}/exe")
+        self._file = anonymous_file()
+        weakref.finalize(self, os.close, self._file)
+        self.address = Address(secrets.token_bytes(_FLAGS), os.getpid(), self._file)
+        os.pwrite(self._file, self.address.token, 0)
+        _Inbox(self.address)
+
+    def put(self, pieces: Sequence[Buffer]) -> int:
+        """Return the slot that the pieces went to."""
+        slot = next(slot for slot in count(1) if os.pread(self._file, 1, _FLAGS + slot) != _YES)
+        at = slot * _SLOT
+        for piece in pieces:
+            view = memoryview(piece)
+            while len(view):
+                written = os.pwrite(self._file, view, at)
+                at, view = at + written, view[written:]
+        os.pwrite(self._file, _YES, _FLAGS + slot)
+        return slot
+
+
+class _Inbox:
+    def __init__(self, address: Address) -> None:
+        self._file = os.open(f"/proc/{address.pid}/fd/{address.descriptor}", os.O_RDWR)
+        self._maps: dict[int, Any] = {}
+        weakref.finalize(self, os.close, self._file)
+        if os.pread(self._file, _FLAGS, 0) != address.token:
+            raise FileNotFoundError(f"worker {address.pid} has ended, and its batches are gone")
+
+    def take(self, slot: int, size: int, unpack: Callable[[Any], Any]) -> Any:
+        try:
+            if len(self._maps.get(slot, b"")) < size:
+                self._maps[slot] = map_file(self._file, min(2 * size, _SLOT), slot * _SLOT)
+            return unpack(self._maps[slot])
+        finally:
+            os.pwrite(self._file, _NO, _FLAGS + slot)
+
+
+_inboxes: dict[Address, _Inbox] = {}
+os.register_at_fork(after_in_child=_inboxes.clear)
+
+
+def collect(address: Address, slot: int, size: int, unpack: Callable[[Any], Any]) -> Any:
+    """Return what `unpack` makes of a slot's memory, and free the slot."""
+    if (inbox := _inboxes.get(address)) is None:
+        inbox = _Inbox(address)
+        # A loader holds its workers' process objects for as long as it may read what they sent.
+        for process in multiprocessing.active_children():
+            if process.pid == address.pid:
+                _inboxes[address] = inbox
+                weakref.finalize(process, _inboxes.pop, address, None)
+    return inbox.take(slot, size, unpack)
