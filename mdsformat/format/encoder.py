@@ -30,12 +30,12 @@ class SampleEncoder:
             except ConfigError as error:
                 raise type(error)(f"column {name!r}: {error}") from None
         self.sizes = tuple(encoding.size for encoding in self.encodings)
-        self.encoders = list(map(encoder_of, self.encodings))
+        self.encoders: list[Callable[[Any], bytes]] = list(map(encoder_of, self.encodings))
         self._steps = [
             (name, encode, size is None) for name, encode, size in zip(self.names, self.encoders, self.sizes)
         ]
         self._only = self._steps[0] if len(self._steps) == 1 else None
-        self._pack_lengths: Callable[..., bytes] = struct.Struct(f"<{self.sizes.count(None)}I").pack
+        self._pack_lengths = struct.Struct(f"<{self.sizes.count(None)}I").pack
 
     def encode(self, sample: Mapping[str, Any], number: int) -> bytes:
         """Return the sample as a shard stores it. `number` is for errors."""

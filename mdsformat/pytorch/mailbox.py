@@ -1,9 +1,11 @@
 """Memory that a worker writes and its parent reads, and that is used again and again."""
 
+import mmap
 import multiprocessing
 import os
 import secrets
 import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any, NamedTuple
@@ -36,16 +38,16 @@ class Outbox:
         self.address = Address(secrets.token_bytes(_FLAGS), os.getpid(), self._file)
         os.pwrite(self._file, self.address.token, 0)
         _Inbox(self.address)
+        self._maps: dict[int, mmap.mmap] = {}
 
-    def put(self, pieces: Sequence[Buffer]) -> int:
+    def put(self, pieces: Sequence[Buffer], size: int) -> int:
         """Return the slot that the pieces went to."""
         slot = next(slot for slot in count(1) if os.pread(self._file, 1, _FLAGS + slot) != _YES)
-        at = slot * _SLOT
-        for piece in pieces:
-            view = memoryview(piece)
-            while len(view):
-                written = os.pwrite(self._file, view, at)
-                at, view = at + written, view[written:]
+        if len(self._maps.get(slot, b"")) < size:
+            os.ftruncate(self._file, (max([slot, *self._maps]) + 1) * _SLOT)
+            self._maps[slot] = mmap.mmap(self._file, min(2 * size, _SLOT), offset=slot * _SLOT)
+        self._maps[slot].seek(0)
+        deque(map(self._maps[slot].write, pieces), 0)
         os.pwrite(self._file, _YES, _FLAGS + slot)
         return slot
 

@@ -22,8 +22,6 @@ from mdsformat.pytorch.mailbox import Outbox, collect
 
 # The pipe is as fast up to here.
 _SMALL_MESSAGE = 1 << 14
-# The system's cost for each piece is more than that of joining small ones.
-_LARGE_PIECE = 1 << 14
 # Torch sends a tensor in shared memory of its own, which the receiver need not copy but which is slow to set up.
 _LARGE_TENSOR = 1 << 23
 
@@ -72,13 +70,11 @@ def send(message: Any, largest_tensor: float = np.inf) -> Call:
 def send_bytes(pieces: Sequence[Buffer], unpack: Callable[[Any], Any]) -> Call:
     """Return a stand-in for `unpack(b"".join(pieces))`. `unpack` may be given more bytes, and must not keep them."""
     size = sum(map(len, pieces))
-    if size <= _LARGE_PIECE * len(pieces):
-        pieces = [b"".join(pieces)]
     if size > _SMALL_MESSAGE:
         # Where the system has no memory, descriptor or /proc for a mailbox, the pipe still works.
         with suppress(OSError):
             outbox = _outbox(os.getpid())
-            return Call(collect, (outbox.address, outbox.put(pieces), size, unpack))
+            return Call(collect, (outbox.address, outbox.put(pieces, size), size, unpack))
     return Call(unpack, (b"".join(pieces),))
 
 
