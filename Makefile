@@ -57,7 +57,7 @@ bench: .venv-peers/ready .tools/bin/weed
 	$(WITH_S3) $(PEERS)/python -m benchmarks.remote
 
 bench-quick: .venv-peers/ready
-	$(PEERS)/python -m benchmarks --codec raw --samples 20000 --megabytes 80 --rounds 1 --seconds 1
+	$(PEERS)/python -m benchmarks --codec raw --samples 20000 --megabytes 80 --rounds 1
 
 .venv/ready: requirements/dev.txt pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -48,7 +48,7 @@ def report(name, case, tasks, given):
             verdict, missed = f"{goal}x", round(ratio, 1) < goal
         cells = [*map(rate, [*[*medians, None][:4], bound]), f"{ratio:.1f}x", verdict + " missed" * missed]
         if given.profile:
-            cells.append(profiled(partial(case.measure, LIBRARIES[0], task)) if missed else "")
+            cells.append(case.apart(partial(profiled, partial(case.measure, LIBRARIES[0], task))) if missed else "")
         row(f"{name}{', zstd' * bool(case.codec)}", task, *cells)
 
 

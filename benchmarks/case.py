@@ -3,15 +3,16 @@
 import gc
 import os
 import shutil
-import threading
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, cycle, islice, takewhile
 from statistics import median
 
 import numpy as np
 
+from benchmarks.timing import in_a_fork
 from benchmarks.workloads import Workload
 
 _WRITTEN_AT_A_TIME = 100
@@ -46,10 +47,6 @@ class Case:
     def measure(self, library, task, watch=nullcontext):
         """Return samples per second. Only the timed part runs inside `watch()`."""
         gc.collect()
-        # A read that was cut short may leave shards being decompressed, which would slow the next library.
-        for thread in threading.enumerate():
-            if thread.name.startswith("mdsformat"):
-                thread.join()
         return self._writing(library, watch) if task == "write" else self._reading(library, task, watch)
 
     def _writing(self, library, watch):
@@ -100,12 +97,16 @@ class Case:
         assert 0 <= count * step - total < 3 * step
         return total / (time.perf_counter() - start)
 
+    def apart(self, action):
+        """A read that is cut short leaves threads behind that slow the next, so a large case gets a fork for each."""
+        return in_a_fork(action) if self.copies > 1 else action()
+
     def compare(self, libraries, task, rounds):
         """Return each library's median, and the median of our ratios to the fastest peer."""
         rates = {library: [] for library in libraries}
         ratios = []
         for _ in range(rounds):
-            ours, *peers = found = [self.measure(library, task) for library in libraries]
+            ours, *peers = found = [self.apart(partial(self.measure, library, task)) for library in libraries]
             ratios.append(ours / max(peers))
             for library, value in zip(libraries, found):
                 rates[library].append(value)

@@ -33,6 +33,17 @@ def seconds(action):
     return time.perf_counter() - start
 
 
+def in_a_fork(action):
+    """Return what `action` returns, and end every thread that it started."""
+    ours, theirs = multiprocessing.Pipe()
+    child = multiprocessing.get_context("fork").Process(target=lambda: (theirs.send(action()), os._exit(0)))
+    child.start()
+    theirs.close()
+    found = ours.recv()
+    child.join()
+    return found
+
+
 def own_memory(process=None):
     """Resident megabytes, less mapped files and shared memory, which the system can take back."""
     found = (process or psutil.Process()).memory_info()
