@@ -100,8 +100,8 @@ class Reader:
         return np.diff((self._open.get(number) or self._map(number, None)).offsets).astype(np.int64)
 
     def has_work_ahead(self) -> bool:
-        """Tell whether any shard may still have to be downloaded or decompressed."""
-        if len(self._open) == np.count_nonzero(self.catalog.samples):
+        """Tell whether one shard could be downloaded or decompressed while another is read."""
+        if np.count_nonzero(self.catalog.samples) in (1, len(self._open)):
             return False
         return bool(self.catalog.cached_bytes.any())
 

@@ -29,8 +29,6 @@ class ShardOptions:
     hashes: tuple[str, ...]
     size_limit: int | None
     in_flight: int
-    threaded: bool = False
-    """Whether one shard may be compressed on several cores. Parallel writers already use them all."""
 
     @classmethod
     def of(
@@ -124,12 +122,12 @@ class ShardSink:
             self._loose = []
         self._slack = 0
 
-    def _end_shard(self, here: bool = False) -> None:
+    def _end_shard(self, here: bool = False, threaded: bool = False) -> None:
         if not self._lengths:
             return
         self._collect(keep=self._options.in_flight - 1)
         future: Future[ShardInfo] = Future()
-        work = future, self._name(self._started), self._pieces, self._lengths
+        work = future, self._name(self._started), self._pieces, self._lengths, threaded
         self._started += 1
         self._reset()
         if here:
@@ -139,7 +137,7 @@ class ShardSink:
         self._pending.append(future)
 
     def _finish_shard(
-        self, future: "Future[ShardInfo]", name: str, pieces: list[Buffer], lengths: "array[int]"
+        self, future: "Future[ShardInfo]", name: str, pieces: list[Buffer], lengths: "array[int]", threaded: bool
     ) -> None:
         try:
             config = self._config
@@ -147,7 +145,7 @@ class ShardSink:
             raw, zipped = FileInfo.of(name, pieces, config.hashes), None
             if config.compression:
                 name = f"{name}.{compression.extension(config.compression)}"
-                pieces[:] = compression.compress(config.compression, pieces, self._options.threaded)
+                pieces[:] = compression.compress(config.compression, pieces, threaded)
                 zipped = FileInfo.of(name, pieces, config.hashes)
             self._store(name, pieces)
             future.set_result(ShardInfo.of(config, len(lengths), raw, zipped))
@@ -159,10 +157,10 @@ class ShardSink:
             self._on_stored(self._pending[0].result())
             self._pending.popleft()
 
-    def close(self) -> None:
-        """Store the last shard, and wait for all of them."""
+    def close(self, threaded: bool = False) -> None:
+        """Store the last shard, and wait for all of them. With `threaded`, other cores help to compress it."""
         self._settle()
-        self._end_shard(here=True)
+        self._end_shard(here=True, threaded=threaded)
         self._slabs = Slabs()
         self._collect(keep=0)
 

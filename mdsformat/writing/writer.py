@@ -5,7 +5,6 @@ import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from types import TracebackType
 from typing import Any, Literal, Self
 
@@ -66,7 +65,7 @@ class MDSWriter:
     ) -> None:
         self._encoder = SampleEncoder(columns)
         self.columns = dict(columns)
-        options = replace(ShardOptions.of(compression, hashes, size_limit, max_workers), threaded=True)
+        options = ShardOptions.of(compression, hashes, size_limit, max_workers)
         config = options.config(self._encoder)
         destination = Destination.of(out, keep_local, retry, storage_options)
         self._transaction = Transaction(destination, resolve_mode(mode, exist_ok), job=repr(config.columns))
@@ -114,7 +113,7 @@ class MDSWriter:
         if self._state == "finished":
             return
         with self._changing():
-            self._sink.close()
+            self._sink.close(threaded=True)
             self._transaction.publish(self._transaction.journal.stored)
             self._end("finished")
 

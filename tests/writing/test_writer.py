@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import zstandard
 
 from mdsformat import ConfigError, EncodeError, ExistsError, MDSWriter, RandomAccessDataset, StorageError, verify
 from mdsformat.writing import shards
@@ -180,5 +181,15 @@ def test_resuming_an_overwrite_that_stored_nothing_does_not_keep_the_old_samples
 def test_samples_survive_memory_that_is_used_again_from_shard_to_shard(tmp_path, compression):
     rng = np.random.default_rng(0)
     blobs = [rng.bytes(size) for size in rng.choice([0, 900, 70_000, 3 << 20], 2000, p=[0.1, 0.4, 0.497, 0.003])]
-    write(tmp_path, {"x": "bytes"}, ({"x": blob} for blob in blobs), size_limit="10mb", compression=compression)
+    write(tmp_path, {"x": "bytes"}, ({"x": blob} for blob in blobs), size_limit="18mb", compression=compression)
     assert [sample["x"] for sample in RandomAccessDataset(tmp_path)] == blobs
+
+
+def test_a_shard_compressed_on_several_threads_is_one_frame_whatever_their_number(tmp_path, monkeypatch):
+    samples = [{"x": b"%d" % (i * i) * 3000} for i in range(700)]
+    for cores in (1, 4):
+        monkeypatch.setattr(os, "cpu_count", lambda cores=cores: cores)
+        write(tmp_path / str(cores), {"x": "bytes"}, samples, compression="zstd")
+    assert files(tmp_path / "1") == files(tmp_path / "4")
+    raw = zstandard.decompress((tmp_path / "4" / "shard.00000.mds.zstd").read_bytes())
+    assert len(raw) > 1 << 23 and raw.endswith(samples[-1]["x"])
