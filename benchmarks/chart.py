@@ -15,7 +15,7 @@ def main():
     found = {(row[0], row[1]): (float(row[-2].rstrip("x")), "missed" in row[-1]) for row in rows}
     workloads, tasks = (list(dict.fromkeys(names)) for names in zip(*found))
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "mdsformat"})
-    figure, axes = plt.subplots(figsize=(9, 5.5), layout="constrained")
+    figure, axes = plt.subplots(figsize=(9, 6.5), layout="constrained")
     ratios = [[found[workload, task][0] for task in tasks] for workload in workloads]
     axes.imshow(np.log2(ratios), cmap="RdBu", norm=TwoSlopeNorm(0, -2, 6), aspect="auto", interpolation="none")
     for (workload, task), (ratio, missed) in found.items():
