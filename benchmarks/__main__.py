@@ -26,6 +26,7 @@ GOALS = {
 }
 # Once shards are decompressed, reading them is reading raw ones.
 ZSTD_TASKS = ("write", "iterate")
+TASKS_WITH_A_LIMIT = ("write", "iterate")
 # What each library writes for itself. The rest of a dataset is copies of those shards.
 WRITTEN_SAMPLES, WRITTEN_BYTES = 100_000, 120 << 20
 
@@ -39,7 +40,7 @@ def report(name, case, tasks, given):
     for task in tasks:
         medians, ratio = case.compare(batched if "oader" in task else LIBRARIES, task, given.rounds)
         is_bound = case.codec or (name == "JPEG" and task != "write")
-        bound = limit(task, case.folder(LIBRARIES[0]), case.samples) if is_bound or task in ZSTD_TASKS else None
+        bound = limit(task, case.folder(LIBRARIES[0]), case.samples) if is_bound or task in TASKS_WITH_A_LIMIT else None
         if is_bound:
             goal = 0.9 if name == "JPEG" and task != "write" else 0.8
             verdict, missed = f"{goal:.0%} of the limit", medians[0] < goal * bound

@@ -15,9 +15,14 @@ from mdsformat.encodings.text import NestedStr
 _LIST_HEAD = struct.Struct("<II")
 
 
+@lru_cache(maxsize=1024)
+def _lengths(count: int) -> struct.Struct:
+    return struct.Struct(f"<{count}I")
+
+
 def join_items(items: list[bytes]) -> bytes:
     """u32 count, u32 length of each item, then the items."""
-    return b"".join([struct.pack(f"<{len(items) + 1}I", len(items), *map(len, items)), *items])
+    return b"".join([_lengths(len(items) + 1).pack(len(items), *map(len, items)), *items])
 
 
 def split_items(data: bytes, at: int = 0) -> list[bytes]:
@@ -26,7 +31,7 @@ def split_items(data: bytes, at: int = 0) -> list[bytes]:
     start = at + 4 + 4 * count
     if start > len(data):
         raise ValueError(f"{len(data)} bytes cannot hold a list of {count} items")
-    ends = list(accumulate(struct.unpack_from(f"<{count}I", data, at + 4), initial=start))
+    ends = list(accumulate(_lengths(count).unpack_from(data, at + 4), initial=start))
     if ends[-1] != len(data):
         raise ValueError(f"the list's items end at byte {ends[-1]} of {len(data)}")
     return [data[a:b] for a, b in pairwise(ends)]
@@ -116,9 +121,9 @@ class StrList(List):
 
     def decode_many(self, items: Sequence[bytes]) -> list[list[Any]]:
         """Put a NUL after each string, decode all of them at once, and split."""
-        sizes, data = np.fromiter(map(len, items), np.int64, len(items)), b"".join(items)
-        if len(items) < 16 or sizes.min() < _LIST_HEAD.size:
+        if len(items) < 16 or (sizes := np.fromiter(map(len, items), np.int64, len(items))).min() < _LIST_HEAD.size:
             return list(map(self.decode, items))
+        data = b"".join(items)
         ends, words = np.cumsum(sizes), np.ndarray(len(data) - 3, "<u4", data, 0, (1,))
         counts = words[ends - sizes + 4].astype(np.int64)
         texts, bounds = ends - sizes + 8 + 4 * counts, np.concatenate([[0], np.cumsum(counts)])
@@ -135,11 +140,6 @@ class StrList(List):
                 values = self.item.decode(marked.tobytes()).split("\0")
                 return [values[a:b] for a, b in pairwise(bounds.tolist())]
         return list(map(self.decode, items))
-
-
-@lru_cache(maxsize=1024)
-def _lengths(count: int) -> struct.Struct:
-    return struct.Struct(f"<{count}I")
 
 
 class Optional(Encoding):

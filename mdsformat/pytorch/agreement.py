@@ -32,11 +32,10 @@ class Agreement:
 
     def check(self) -> None:
         """This only warns, because a rank that is far behind looks the same."""
-        keys, self._keys = self._keys, []
         # The store's host may have finished and gone.
         with suppress(RuntimeError):
-            store = keys and dist.distributed_c10d._get_default_store()
-            if store and store.check(keys[:1]) and not store.check(keys[1:]):
+            store = self._keys and dist.distributed_c10d._get_default_store()
+            if store and store.check(self._keys[:1]) and not store.check(self._keys[1:]):
                 logger.warning(
                     "the next rank reads this dataset in another order, so samples are repeated and others missed; "
                     "give all ranks the same shuffle_seed and cache_limit, and never start an iterator on only some "

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from mdsformat.encodings.base import Buffer
 from mdsformat.errors import ConfigError, EncodeError
 from mdsformat.format import compression, hashes, shard
+from mdsformat.format.allocator import keep_freed_memory
 from mdsformat.format.encoder import SampleEncoder
 from mdsformat.format.index import MAX_SHARD_BYTES, FileInfo, ShardConfig, ShardInfo
 from mdsformat.format.quantities import parse_bytes
@@ -81,6 +82,7 @@ class ShardSink:
         self._loose: list[bytes] = []
         self._slabs = Slabs()
         self._reset()
+        keep_freed_memory()
 
     def _reset(self) -> None:
         self._pieces: list[Buffer] = []

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mdsformat.encodings.base import Buffer
-from mdsformat.format.allocator import keep_freed_memory
 
 # NumPy gets huge pages for this much, and they are used again: page faults were half of a write.
 _SLAB = 1 << 23
@@ -15,7 +14,6 @@ _SLAB = 1 << 23
 
 class Slabs:
     def __init__(self) -> None:
-        keep_freed_memory()
         self._spare: list[NDArray[np.uint8]] = []
         self._slab: NDArray[np.uint8] = np.empty(0, np.uint8)
         self._used = self._seen = 0
