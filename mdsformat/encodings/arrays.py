@@ -7,12 +7,14 @@ import sys
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mdsformat.encodings.base import Buffer, Encoding, Packed, refuse
+from mdsformat.encodings.block import Block
 
 NUMBER_TYPES = (
     *(f"{kind}{bits}" for kind in ("uint", "int") for bits in (8, 16, 32, 64)),
@@ -32,6 +34,8 @@ def pack_shape(shape: tuple[int, ...]) -> bytes:
 
 # By the byte that begins a shape.
 _SHAPES = [struct.Struct(f"<x{code >> 2}{'BHIQ'[code & 3]}") for code in range(256)]
+_SHAPE_SIZES = np.array([layout.size for layout in _SHAPES])
+_NBYTES = attrgetter("nbytes")
 
 
 def cast_exactly(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -107,15 +111,34 @@ class Array(Encoding):
             raise ValueError(f"{len(memory)} bytes are not an array of {dtype} with shape {values.shape}")
         return values
 
-    def decode_stacked(self, items: Sequence[Any]) -> NDArray[Any] | None:
-        if len(items[0]) != len(items[-1]) or len(set(map(len, items))) != 1:
+    def _decode_block(self, block: Block, stack: bool) -> Any:
+        if stack and (stacked := self._stacked(block)) is not None:
+            return stacked
+        at, view = int(self.dtype is None), block.view
+        codes = block.gather(0, at + 1)
+        values = block.after(_SHAPE_SIZES[codes[:, at]] + at)
+        dtypes = map(_DTYPE_OF.__getitem__, codes[:, 0].tolist()) if at else repeat(self.dtype)
+        arrays = [
+            np.ndarray(_SHAPES[code].unpack_from(view, start), dtype, bytearray(view[a:b]))
+            for code, start, dtype, a, b in zip(
+                codes[:, at].tolist(), (block.starts + at).tolist(), dtypes, values.starts.tolist(), values.ends.tolist()
+            )
+        ]
+        # No array is larger than its memory, so the sums agree only if each of them does.
+        if sum(map(_NBYTES, arrays)) != (values.ends - values.starts).sum():
+            raise ValueError("an array has more bytes than its shape")
+        return arrays
+
+    def _stacked(self, block: Block) -> NDArray[Any] | None:
+        sizes = block.ends - block.starts
+        if sizes[0] != sizes[-1] or np.ptp(sizes):
             return None
-        first = self.decode(items[0])
-        start = len(items[0]) - first.nbytes
-        if b"".join([item[:start] for item in items]) != bytes(items[0][:start]) * len(items):
+        first = self.decode(block.view[block.starts[0] : block.ends[0]])
+        heads = block.gather(0, int(sizes[0]) - first.nbytes)
+        if (heads != heads[0]).any():
             return None
-        memory = bytearray().join([item[start:] for item in items])
-        return np.frombuffer(memory, first.dtype).reshape(len(items), *first.shape)
+        memory = bytearray().join(block.after(heads.shape[1]).cut(views=True))
+        return np.frombuffer(memory, first.dtype).reshape(len(sizes), *first.shape)
 
 
 class FixedArray(Packed):

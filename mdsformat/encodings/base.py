@@ -7,6 +7,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from mdsformat.encodings.block import Block
+
 # How deep lists and dicts may nest, in a value or in an encoding's name.
 MAX_DEPTH = 254
 
@@ -47,6 +49,12 @@ class Encoding(ABC):
     def decode_stacked(self, items: Sequence[Any]) -> NDArray[Any] | None:
         """Decode a block into one writable array with a row per value, or return None if they do not stack."""
         return None
+
+    def _decode_block(self, block: Block, stack: bool) -> Any:
+        """Decode values where they lie. A built-in encoding may override this to skip the list of their bytes."""
+        items = block.cut(self.takes_views)
+        stacked = self.decode_stacked(items) if stack else None
+        return self.decode_many(items) if stacked is None else stacked
 
 
 class Packed(Encoding):

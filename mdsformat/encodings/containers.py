@@ -3,6 +3,7 @@
 import io
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate, chain, pairwise
 from typing import Any
@@ -120,26 +121,41 @@ class StrList(List):
         return self.item.decode_many(split_items(data, 4))
 
     def decode_many(self, items: Sequence[bytes]) -> list[list[Any]]:
-        """Put a NUL after each string, decode all of them at once, and split."""
-        if len(items) < 16 or (sizes := np.fromiter(map(len, items), np.int64, len(items))).min() < _LIST_HEAD.size:
-            return list(map(self.decode, items))
-        data = b"".join(items)
-        ends, words = np.cumsum(sizes), np.ndarray(len(data) - 3, "<u4", data, 0, (1,))
-        counts = words[ends - sizes + 4].astype(np.int64)
-        texts, bounds = ends - sizes + 8 + 4 * counts, np.concatenate([[0], np.cumsum(counts)])
-        if (texts <= ends).all():
-            lengths = words[np.repeat(texts - 4 * bounds[1:], counts) + np.arange(0, 4 * bounds[-1], 4)]
-            starts = np.concatenate([[0], np.cumsum(lengths.astype(np.int64) + 1)])
-            text = b"".join([data[a:b] for a, b in zip(texts.tolist(), ends.tolist())])
-            if np.array_equal(np.diff(starts[bounds]), ends - texts + counts) and b"\0" not in text:
-                marked = np.ones(starts[-1], bool)
-                marked[starts[1:] - 1] = False
-                # Short runs are placed faster by position than through the mask.
-                places = marked.nonzero()[0] if len(text) < 16 * len(lengths) else marked.copy()
-                marked.view(np.uint8)[places] = np.frombuffer(text, np.uint8)
-                values = self.item.decode(marked.tobytes()).split("\0")
-                return [values[a:b] for a, b in pairwise(bounds.tolist())]
+        if len(items) >= 16:
+            # Damage and lone surrogates are left to the plain form.
+            with suppress(ValueError):
+                return _string_lists(items)
         return list(map(self.decode, items))
+
+
+def _string_lists(items: Sequence[bytes]) -> list[list[Any]]:
+    """Have Arrow make the lists. It sees each value as a null list, which holds the header, and then the strings."""
+    import pyarrow as pa  # slow to import
+
+    data, sizes = b"".join(items), np.fromiter(map(len, items), np.int64, len(items))
+    if sizes.min() < _LIST_HEAD.size:
+        raise ValueError
+    ends, words = sizes.cumsum(), np.ndarray(len(data) - 3, "<u4", data, 0, (1,))
+    counted_at = ends - sizes + 4
+    slots = words[counted_at].astype(np.int64) + 1
+    headers = 4 * slots + 4
+    if np.count_nonzero(headers > sizes):
+        raise ValueError
+    lists = np.zeros(2 * len(items) + 1, np.int64)
+    lists[2::2] = slots.cumsum()
+    lists[1::2] = lists[:-1:2] + 1
+    # The count and the lengths of each value, and then the size of its header in place of the count.
+    strings = np.zeros(lists[-1] + 1, np.int64)
+    strings[1:] = words[(counted_at - 4 * lists[:-1:2]).repeat(slots) + np.arange(0, 4 * lists[-1], 4)]
+    strings[lists[1::2]] = headers
+    if np.count_nonzero(strings.cumsum(out=strings)[lists[2::2]] != ends):
+        raise ValueError
+    texts = pa.Array.from_buffers(pa.large_string(), len(strings) - 1, [None, *map(pa.py_buffer, (strings, data))])
+    buffers = list(map(pa.py_buffer, (b"\xaa" * (len(items) // 4 + 1), lists)))
+    found: list[Any] = pa.Array.from_buffers(
+        pa.large_list(texts.type), 2 * len(items), buffers, children=[texts]
+    ).to_pylist()
+    return found[1::2]
 
 
 class Optional(Encoding):

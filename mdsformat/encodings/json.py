@@ -6,7 +6,7 @@ values) goes through the standard library, which is slow and exact.
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -14,6 +14,7 @@ import numpy as np
 import orjson
 
 from mdsformat.encodings.base import MAX_DEPTH, Encoding, describe
+from mdsformat.encodings.block import Block
 from mdsformat.encodings.numbers import int_to_text, text_to_int
 
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
@@ -73,8 +74,9 @@ class Json(Encoding):
         except msgspec.DecodeError:
             return EXACT_DECODER.decode(data.decode())
 
-    def decode_many(self, items: Sequence[bytes]) -> list[Any]:
+    def _decode_block(self, block: Block, stack: bool) -> list[Any]:
         try:
-            return list(map(_fast_decode, items))
+            data = block.data
+            return [_fast_decode(data[a:b]) for a, b in block.bounds()]
         except msgspec.DecodeError:
-            return list(map(self.decode, items))
+            return self.decode_many(block.cut())

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mdsformat.encodings.base import Encoding, refuse
+from mdsformat.encodings.block import Block
 
 
 class Bytes(Encoding):
@@ -47,6 +48,11 @@ class Str(Encoding):
             raise ValueError(f"UTF-8 cannot hold the lone surrogate at index {error.start}; declare json") from None
 
     decode: Any = staticmethod(bytes.decode)
+
+    def _decode_block(self, block: Block, stack: bool) -> list[Any]:
+        # Each value's bytes are then still in the fastest cache.
+        data, decode = block.data, self.decode
+        return [decode(data[a:b]) for a, b in block.bounds()]
 
 
 class NestedStr(Str):

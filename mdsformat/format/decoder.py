@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mdsformat.encodings.base import Encoding, Packed
+from mdsformat.encodings.block import Block
 from mdsformat.encodings.containers import is_builtin
 from mdsformat.encodings.numbers import Scalar
 from mdsformat.encodings.registry import get_encoding
 from mdsformat.encodings.text import Bytes
 from mdsformat.errors import ConfigError, CorruptDataError, MissingExtraError, UnsafeDataError
-from mdsformat.format.block import Block
 from mdsformat.format.index import ShardConfig
 
 # Above this size an array is copied straight out of its shard, not through a block shared with its neighbours.
@@ -83,6 +83,7 @@ class SampleDecoder:
         self.names = tuple(column.name for column in self._columns)
         self.encodings = {column.name: column.encoding for column in self._columns}
         self._groups = _group(self._columns)
+        self._touches_ends = config.column_names[-1] in self.names and not isinstance(self._groups[-1], _Run)
         scalars = [c.encoding for c in self._columns if isinstance(c.encoding, Scalar) and is_builtin(c.encoding)]
         # A sample that is nothing but scalars is unpacked in one call.
         self._kinds = [scalar.kind for scalar in scalars] if len(scalars) == len(config.column_names) else None
@@ -106,13 +107,13 @@ class SampleDecoder:
                 sample[name] = decode(view[start:end] if takes_view else data[start:end])
             start = end
 
-    def explain(self, data: Any, start: int, end: int, where: str) -> None:
+    def explain(self, record: bytes, where: str) -> None:
         """Decode one sample, and if that fails raise an error that says where and in which column."""
         done: dict[str, Any] = {}
         laid_out = False
         try:
-            laid_out = self._fixed + sum(self._lengths.unpack_from(data, start)) == end - start
-            self.decode_one(data, data, start, end, done)
+            laid_out = self._fixed + sum(self._lengths.unpack_from(record)) == len(record)
+            self.decode_one(record, record, 0, len(record), done)
         except MissingExtraError:
             raise
         except Exception as error:
@@ -124,6 +125,8 @@ class SampleDecoder:
     def decode(self, block: Block, stack: bool = False) -> dict[str, Any]:
         """Return a list for each column or, with `stack`, one array where the values are alike."""
         before = self._lengths_before(block)
+        if self._touches_ends:
+            block.touch_ends()
         values: dict[str, Any] = {}
         for group in self._groups:
             column = group.columns[0] if isinstance(group, _Run) else group
@@ -134,10 +137,10 @@ class SampleDecoder:
                 continue
             at, starts = column.varying_before, block.starts + skip
             size = before[at + 1] - before[at] if column.size is None else column.size
-            fields = block.cut(starts, starts + size, column.encoding.takes_views)
-            stacked = column.encoding.decode_stacked(fields) if stack else None
-            values[column.name] = column.encoding.decode_many(fields) if stacked is None else stacked
-            if len(values[column.name]) != len(fields):
+            fields = Block(block.data, block.view, starts, starts + size)
+            kind = type(column.encoding) if is_builtin(column.encoding) else Encoding
+            values[column.name] = kind._decode_block(column.encoding, fields, stack)
+            if len(values[column.name]) != len(starts):
                 raise ValueError(f"the encoding of {column.name!r} did not return one value for each sample")
         return values
 
@@ -146,8 +149,8 @@ class SampleDecoder:
         try:
             return self.decode(block, stack)
         except Exception:
-            for at, (data, start, end) in enumerate(zip(block.data, block.starts.tolist(), block.ends.tolist())):
-                self.explain(data, start, end, name(at))
+            for at, record in enumerate(block.cut()):
+                self.explain(record, name(at))
             raise
 
     def decode_shard(self, raw: bytes, offsets: NDArray[np.int64], where: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -162,7 +165,7 @@ class SampleDecoder:
         """Entry k holds, for each sample, the total length of its first k variable-size fields."""
         before: list[Any] = [0]
         if self._varying:
-            lengths = block.gather(0, self._lengths.size).view("<u4").reshape(-1, self._varying)
+            lengths = block.gather(0, self._lengths.size).view("<u4")
             before += list(lengths.cumsum(1, np.int64).T)
         if np.count_nonzero(block.ends - block.starts - self._fixed - before[-1]):
             raise ValueError("its fields do not add up to its length")

@@ -12,62 +12,70 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 Keys = NDArray[np.uint64]
 
-_ROUNDS = 6
+# NumPy takes a constant fastest as an array of the same type, and a short epoch is mostly such calls.
+_ONE, _27, _30, _31, _32, _33, _GOLDEN, _FIRST, _SECOND = (
+    np.array(value, np.uint64)
+    for value in (1, 27, 30, 31, 32, 33, 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
+_ROUNDS = [np.array((int(_FIRST) + 0x2545F4914F6CDD1E * round_) % (1 << 64), np.uint64) for round_ in range(6)]
 
 
 def mix(key: Any, *values: Any) -> Keys:
     """Derive 64 well-mixed bits from a key and integers, with the finaliser of SplitMix64."""
-    state: Keys = np.atleast_1d(np.asarray(key, np.uint64))
+    state: Keys = np.array(key, np.uint64, ndmin=1)
     for value in values:
-        state = state + (np.atleast_1d(value).astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-        state ^= state >> 30
-        state *= np.uint64(0xBF58476D1CE4E5B9)
-        state ^= state >> 27
-        state *= np.uint64(0x94D049BB133111EB)
-        state ^= state >> 31
+        state = state + (np.array(value, ndmin=1).astype(np.uint64) + _ONE) * _GOLDEN
+        state = (state ^ state >> _30) * _FIRST
+        state = (state ^ state >> _27) * _SECOND
+        state = state ^ state >> _31
     return state
+
+
+def collapsed(values: NDArray[Any]) -> NDArray[Any]:
+    """Return just one of the values if all are equal, so that what follows from them is worked out once."""
+    return values if np.count_nonzero(values != values[:1]) else values[:1]
 
 
 def permute(index: Ints, size: Any, key: Keys) -> Ints:
     """Return where a keyed permutation of `range(size)` sends `index`. Size and key may differ by element."""
     # A Feistel network permutes a rectangle just larger than `size`; a result past the end goes through it again.
-    size = np.atleast_1d(size)
-    if size.size > 1 and size.min() == size.max():
-        size = size[:1]
-    result = _feistel(index, size, key)
+    size = collapsed(np.atleast_1d(size))
+    bits = np.maximum(np.frexp(size - 1)[1] >> 1, 1).astype(np.int64)
+    shape = np.maximum((size - 1 >> bits) + 1, 2).view(np.uint64), bits.view(np.uint64), key
+    result = _feistel(index, *shape)
     todo = np.flatnonzero(result >= size)
     while len(todo):
-        sizes, keys = (values if len(values) == 1 else values[todo] for values in (size, key))
-        result[todo] = again = _feistel(result[todo], sizes, keys)
+        sizes, *own = (values if len(values) == 1 else values[todo] for values in (size, *shape))
+        result[todo] = again = _feistel(result[todo], *own)
         todo = todo[again >= sizes]
     return result
 
 
-def _feistel(values: Ints, size: Any, key: Any) -> Ints:
-    bits = np.maximum(np.frexp(size - 1)[1] >> 1, 1).astype(np.int64)
-    rows, mask = np.maximum((size - 1 >> bits) + 1, 2), (1 << bits) - 1
-    row, column = values >> bits, values & mask
-    for round_ in range(0, _ROUNDS, 2):
-        row += _noise(column, key, round_) * rows >> 31
-        row -= rows * (row >= rows)
-        column += _noise(row, key, round_ + 1)
+def _feistel(values: Ints, rows: Keys, bits: Keys, key: Keys) -> Ints:
+    mask = (_ONE << bits) - _ONE
+    row, column = values.view(np.uint64) >> bits, values.view(np.uint64) & mask
+    for first, second in zip(_ROUNDS[::2], _ROUNDS[1::2]):
+        row += _noise(column, key, first) * rows >> _31
+        # Below `rows`, the difference wraps round to a huge number.
+        row = np.minimum(row, row - rows)
+        column += _noise(row, key, second)
         column &= mask
-    return np.asarray(row << bits | column)
+    return (row << bits | column).view(np.int64)
 
 
-def _noise(values: Ints, key: Any, round_: int) -> Any:
+def _noise(values: Keys, key: Keys, round_: Keys) -> Keys:
     """Return 31 bits that depend on the value, the key and the round."""
-    noise = values.view(np.uint64) + key
-    noise *= np.uint64(0xBF58476D1CE4E5B9 + 0x2545F4914F6CDD1E * round_ & (1 << 64) - 1)
-    noise ^= noise >> 32
-    noise *= np.uint64(0x94D049BB133111EB)
-    noise >>= 33
-    return noise.view(np.int64)
+    noise = values + key
+    noise *= round_
+    noise ^= noise >> _32
+    noise *= _SECOND
+    noise >>= _33
+    return noise
 
 
 def scale(value: Any, numerator: Any, denominator: Any) -> Ints:
     """Return `value * numerator // denominator`, even where the product passes 64 bits."""
-    if float(np.max(value, initial=0)) * float(np.max(numerator, initial=0)) < 2.0**62:
+    if float(np.asarray(value).max(initial=0)) * float(np.asarray(numerator).max(initial=0)) < 2.0**62:
         return np.asarray(value * numerator // denominator)
     guess = (value * (numerator / denominator)).astype(np.int64)
     # Both products wrap around alike, and their true difference is small.
@@ -76,7 +84,7 @@ def scale(value: Any, numerator: Any, denominator: Any) -> Ints:
 
 def even_part(index: Ints, total: Any, parts: Any) -> tuple[Ints, Ints, Ints]:
     """Cut `range(total)` evenly into `parts`, and return the number, start and size of the one with `index`."""
-    number = parts - 1 - scale(total - 1 - index, parts, total)
+    number = collapsed(parts - 1 - scale(total - 1 - index, parts, total))
     start = scale(number, total, parts)
     return number, start, scale(number + 1, total, parts) - start
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mdsformat.order.arithmetic import Ints, Keys, even_part, mix, permute, scale
+from mdsformat.order.arithmetic import Ints, Keys, collapsed, even_part, mix, permute, scale
 from mdsformat.order.mixing import interleave_device_batches, interleave_rows
 
 _SHARDS, _WINDOWS, _PICKS, _STREAMS = range(4)
@@ -60,7 +60,7 @@ class EpochOrder:
         sizes, streams, draws = population.shard_sizes, population.shard_streams, population.draws
         seed = shuffle.seed % (1 << 64)
         self._key = mix(seed, epoch if sampling.shuffle else 0)
-        self._pick_key = mix(seed, 0 if sampling.fixed else epoch, _PICKS)
+        self._pick_seed = seed, 0 if sampling.fixed else epoch, _PICKS
         self._sizes = np.maximum(population.stream_sizes, 1)
         self._rounds, self._rest = np.divmod(draws, self._sizes)
         self._first_id = np.cumsum(sizes) - sizes
@@ -82,7 +82,8 @@ class EpochOrder:
     def samples(self, positions: Ints) -> Ints:
         """Return the sample that stands at each position."""
         stream, draw = self._draws(positions)
-        round_, place = np.divmod(draw, self._sizes[stream])
+        round_ = collapsed(draw // self._sizes[stream])
+        place = draw - round_ * self._sizes[stream]
         selecting = round_ == self._rounds[stream]
         length = np.where(selecting, self._rest[stream], self._sizes[stream])
         place = self._shuffled(place, length, stream, round_)
@@ -90,20 +91,21 @@ class EpochOrder:
         row = np.searchsorted(self._starts, place, "right") - 1
         shard, offset = self._shards[row], place - self._starts[row]
         if selecting.any():
+            selecting = np.broadcast_to(selecting, shard.shape)
             chosen = shard[selecting]
             sizes = self._population.shard_sizes[chosen]
-            offset[selecting] = permute(offset[selecting], sizes, mix(self._pick_key, chosen))
+            offset[selecting] = permute(offset[selecting], sizes, mix(*self._pick_seed, chosen))
         return np.asarray(self._first_id[shard] + offset)
 
     def _draws(self, positions: Ints) -> tuple[Ints, Ints]:
-        draws, batching, key = self._population.draws, self._sampling.batching, mix(self._key, _STREAMS)
+        draws, batching = self._population.draws, self._sampling.batching
         if len(draws) == 1:
             return np.zeros(1, np.int64), positions
         if not self._sampling.interleave:
             starts = np.cumsum(draws) - draws
             stream = np.searchsorted(starts, positions, "right") - 1
             return stream, positions - starts[stream]
-        batch_size, world_size = self._batch
+        (batch_size, world_size), key = self._batch, mix(self._key, _STREAMS)
         if batching == "device_per_stream":
             return interleave_device_batches(positions, draws, batch_size, world_size, self._lanes, key)
         # A row as wide as the lanes keeps each lane of each stream on one node.
@@ -112,7 +114,8 @@ class EpochOrder:
 
     def _shuffled(self, place: Ints, length: Ints, stream: Ints, round_: Ints) -> Ints:
         """Turn a place in a round into a place in that round's line of shards."""
-        index, lane = np.divmod(place, self._lanes)
+        index = place // self._lanes
+        lane = collapsed(place - index * self._lanes)
         short, longer = np.divmod(length, self._lanes)
         lane_start, lane_length = lane * short + np.minimum(lane, longer), short + (lane < longer)
         if not self._sampling.shuffle:
@@ -128,7 +131,9 @@ class EpochOrder:
         """How many samples of each shard go into its stream's last, partial round."""
         sizes, streams = self._population.shard_sizes, self._population.shard_streams
         picks = np.zeros_like(sizes)
-        order = _shuffled_within(streams, self._pick_key)
+        if not self._rest.any():
+            return picks
+        order = _shuffled_within(streams, mix(*self._pick_seed))
         bounds = np.searchsorted(streams, np.arange(len(self._rest) + 1))
         for stream in np.flatnonzero(self._rest):
             shards = order[bounds[stream] : bounds[stream + 1]]

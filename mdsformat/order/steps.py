@@ -85,8 +85,8 @@ class Steps:
             if len(piece):
                 yield piece
             stop = min(skip + -(-length // self.batch_size) * self.batch_size, total)
-            own_step, in_batch = np.divmod(np.arange(skip, stop), self.batch_size)
-            piece = ((own_step * workers + worker) * self.batch_size + in_batch) * self.world_size
+            taken = np.arange(skip, stop)
+            piece = (taken + (taken // self.batch_size * (workers - 1) + worker) * self.batch_size) * self.world_size
             piece += self._first(self.start)
             # A short first piece makes for a quick first batch; longer ones spread the cost of each piece.
             skip, length = stop, min(4 * length, 16384)

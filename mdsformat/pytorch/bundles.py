@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from torch._utils import ExceptionWrapper
 
-from mdsformat.format.block import Block
+from mdsformat.encodings.block import Block
 from mdsformat.format.decoder import SampleDecoder
 from mdsformat.pytorch import transport
 from mdsformat.pytorch.collation import by_column, cut_columns
@@ -49,7 +49,8 @@ def send(reader: Reader, batch_size: int | None, located: Located) -> transport.
     rows, ends = ids - reader.catalog.first_sample[shards], np.cumsum(block.ends - block.starts)
     files = {number: reader.files[number] for number in set(shards.tolist())}
     unpack = partial(_unpack, decoder, batch_size, np.stack([ids, shards, rows, ends]).tobytes(), files)
-    return transport.send_bytes(block.cut(block.starts, block.ends, views=True), unpack)
+    block.touch_ends()
+    return transport.send_bytes(block.cut(views=True), unpack)
 
 
 def _unpack(decoder: SampleDecoder, batch_size: int | None, table: bytes, files: dict[int, str], data: Any) -> Any:

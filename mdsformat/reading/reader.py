@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdsformat.encodings.block import Block, address_of
 from mdsformat.format.allocator import keep_freed_memory
-from mdsformat.format.block import Block, address_of
 from mdsformat.format.decoder import SampleDecoder
 from mdsformat.format.shard import check_shard
 from mdsformat.order.arithmetic import Ints
@@ -24,7 +24,7 @@ from mdsformat.storage.budget import Demand
 _STAGE_BYTES = 1 << 25
 # They are decoded in blocks that stay in the processor's cache and rarely wake the garbage collector.
 _BLOCK_BYTES = 1 << 19
-_BLOCK_SAMPLES = 256
+_BLOCK_SAMPLES = 512
 # Images may grow a thousandfold when they are decoded, so a block of them keeps within one of these as well.
 _HEAVY_BLOCK_BYTES, _HEAVY_BLOCK_SAMPLES = 1 << 16, 32
 # From this size on, page faults are a third of the time of a read.
@@ -38,7 +38,10 @@ class Located(NamedTuple):
 
     def parts(self, size: int) -> Iterator["Located"]:
         for at in range(0, len(self.ids), size):
-            yield Located(self.ids[at : at + size], self.shards[at : at + size], self.block.part(at, at + size))
+            yield self.take(slice(at, at + size))
+
+    def take(self, rows: slice | list[int]) -> "Located":
+        return Located(self.ids[rows], self.shards[rows], self.block.take(rows))
 
 
 def name_sample(file: str, row: int, sample_id: int) -> str:
@@ -71,7 +74,7 @@ class Reader:
             shard.decoder.decode_one(shard.data, shard.view, offsets[row], offsets[row + 1], sample)
         except Exception:
             where = name_sample(self.files[number], row, sample_id)
-            shard.decoder.explain(shard.data, offsets[row], offsets[row + 1], where)
+            shard.decoder.explain(shard.data[offsets[row] : offsets[row + 1]], where)
             raise
         return sample
 
@@ -139,30 +142,26 @@ class Reader:
         rows = ids[order] - self.catalog.first_sample[in_order]
         bounds = [0, *(np.flatnonzero(in_order[1:] != in_order[:-1]) + 1).tolist(), len(ids)]
         spans = np.empty((2, len(ids)), np.int64)
-        data, views = np.empty((2, len(bounds) - 1), object)
-        addresses, sizes = np.empty((2, len(bounds) - 1), np.int64)
+        buffers: list[Any] = [None] * (len(bounds) - 1)
         # Shards are visited in the order in which they are first needed, which is the order of the downloads.
         for _, group, (a, b) in sorted(zip(order[bounds[:-1]].tolist(), range(len(bounds)), pairwise(bounds))):
-            found = self._find(int(in_order[a]), rows[a:b], spans[:, a:b], prefetcher)
-            data[group], views[group], addresses[group], sizes[group] = *found, len(found[1])
+            buffers[group] = self._find(int(in_order[a]), rows[a:b], spans[:, a:b], prefetcher)
         place = np.empty_like(order)
         place[order] = np.arange(len(ids))
-        group_of = np.repeat(np.arange(len(data)), np.diff(bounds))[place]
-        # The offsets were sound when their shard was opened, but its file may have been written to since.
-        ends = np.minimum(spans[1][place], sizes[group_of])
-        return Block(data[group_of].tolist(), views[group_of].tolist(), addresses[group_of], spans[0][place], ends)
+        group_of = np.repeat(np.arange(len(buffers)), np.diff(bounds))[place]
+        return Block.across(buffers, group_of, spans[0][place], spans[1][place])
 
-    def _find(self, number: int, rows: Ints, spans: Ints, prefetcher: Prefetcher | None) -> tuple[Any, memoryview, int]:
-        """Fill `spans` with where these rows start and end, and return the memory that holds them."""
+    def _find(self, number: int, rows: Ints, spans: Ints, prefetcher: Prefetcher | None) -> tuple[Any, int]:
+        """Fill `spans` with where these rows start and end, and return the memory that holds them and its address."""
         shard = self._open.get(number) or self._map(number, prefetcher)
         offsets = np.frombuffer(shard.offsets, np.uint32)
         spans[0], spans[1] = offsets[rows], offsets[1:][rows]
         if not self._is_transient(number):
-            return shard.data, shard.view, shard.address
+            return shard.data, shard.address
         copy, lengths = b"".join([shard.view[a:b] for a, b in zip(*spans.tolist())]), spans[1] - spans[0]
         spans[1] = np.cumsum(lengths)
         spans[0] = spans[1] - lengths
-        return copy, (view := memoryview(copy)), address_of(view)
+        return copy, address_of(memoryview(copy))
 
     def decoder_of(self, located: Located) -> SampleDecoder | None:
         """Return None if the samples do not share their columns."""
@@ -192,5 +191,5 @@ class Reader:
         layouts, rows = self.catalog.layout_of[located.shards], dict[int, Sample]()
         for layout in set(layouts.tolist()):
             own = np.flatnonzero(layouts == layout).tolist()
-            rows.update(zip(own, self.rows(Located(located.ids[own], located.shards[own], located.block.take(own)))))
+            rows.update(zip(own, self.rows(located.take(own))))
         return [rows[i] for i in range(len(layouts))]

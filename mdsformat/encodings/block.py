@@ -1,0 +1,94 @@
+"""Where a run of samples or values lies in memory, which may be in many shards."""
+
+import ctypes
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Offsets = NDArray[np.int64]
+
+_PAGE = 4096
+# NumPy wants an array's length times its item size to fit 63 bits, and memory may reach over 48.
+_WIDEST = 1 << 14
+
+
+def address_of(view: memoryview) -> int:
+    return int(np.frombuffer(view, np.uint8).ctypes.data)
+
+
+class Block(NamedTuple):
+    """Only the bytes from each start to its end may be read: between two shards, nothing may be mapped."""
+
+    data: Any
+    """Slicing it copies out bytes."""
+    view: memoryview
+    """The same memory, to be sliced without a copy. Holding a slice keeps the memory mapped."""
+    starts: Offsets
+    ends: Offsets
+
+    @classmethod
+    def within(cls, data: Any, offsets: Offsets) -> "Block":
+        """What lies between consecutive `offsets`, which ascend from zero or more."""
+        view = memoryview(data).cast("B").toreadonly()
+        if offsets[-1] > len(view):
+            raise ValueError("its samples end past its memory")
+        return cls(data, view, offsets[:-1], offsets[1:])
+
+    @classmethod
+    def across(cls, buffers: Sequence[tuple[Any, int]], which: Offsets, starts: Offsets, ends: Offsets) -> "Block":
+        """Entry i lies in `buffers[which[i]]`, and is cut at its end. Each buffer comes with its address."""
+        addresses, sizes = np.array([(address, len(data)) for data, address in buffers]).T
+        lowest, data = int(addresses.min()), buffers[0][0]
+        if len(buffers) > 1:
+            memory: Any = ctypes.c_char * (int((addresses + sizes).max()) - lowest)
+            data = memory.from_address(lowest)
+            data.owners = buffers
+        bases = (addresses - lowest)[which]
+        return cls(data, memoryview(data).cast("B").toreadonly(), bases + starts, bases + np.minimum(ends, sizes[which]))
+
+    def take(self, rows: slice | list[int]) -> "Block":
+        return Block(self.data, self.view, self.starts[rows], self.ends[rows])
+
+    def after(self, skip: Offsets | int) -> "Block":
+        """Leave out the beginning of each entry. `skip` must not be negative."""
+        return Block(self.data, self.view, self._starts(skip, 0), self.ends)
+
+    def bounds(self) -> Iterator[tuple[int, int]]:
+        return zip(self.starts.tolist(), self.ends.tolist())
+
+    def cut(self, views: bool = False) -> list[Any]:
+        source = self.view if views else self.data
+        return [source[a:b] for a, b in self.bounds()]
+
+    def gather(self, skip: Offsets | int, width: int) -> NDArray[np.uint8]:
+        """Copy a row of `width` bytes out of each entry, from `skip` bytes in, which must not be negative.
+
+        One lookup serves every shard, and lets the processor wait for many cache misses at once. In a Python loop
+        they come one after another, and took a third of the time of a shuffled read.
+        """
+        if width > _WIDEST:
+            return np.hstack([self.gather(skip + at, min(_WIDEST, width - at)) for at in range(0, width, _WIDEST)])
+        return self._read(self._starts(skip, width), width).view(np.uint8).reshape(-1, width)
+
+    def touch_ends(self) -> None:
+        """Wait for all of the last bytes at once, which often lie in another page than the first."""
+        self._read(self.ends[self.ends > self.starts] - 1, 1)
+
+    def warm(self) -> None:
+        """Have another core take the page faults, and wait for the disk, ahead of whoever decodes the block."""
+        pages = np.maximum(self.ends - self.starts + _PAGE - 1, 0) // _PAGE
+        places = np.repeat(self.starts - (np.cumsum(pages) - pages) * _PAGE, pages) + np.arange(pages.sum()) * _PAGE
+        threading.Thread(target=self._read, args=(places, 1), name="mdsformat-warm").start()
+
+    def _starts(self, skip: Offsets | int, width: int) -> Offsets:
+        starts = self.starts + skip
+        if np.count_nonzero(starts + width > self.ends):
+            raise ValueError("it is shorter than its fields")
+        return starts
+
+    def _read(self, places: Offsets, width: int) -> NDArray[Any]:
+        found: NDArray[Any] = np.ndarray(len(self.view) - width + 1, f"V{width}", self.view, 0, (1,))[places]
+        return found
