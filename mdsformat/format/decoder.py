@@ -6,6 +6,7 @@ import struct
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from mdsformat.format.index import ShardConfig
 # Above this size an array is copied straight out of its shard, not through a block shared with its neighbours.
 _LARGE_ITEM = 512
 _SHARD_BLOCK_BYTES = 1 << 21
+_UNEVEN = "its fields do not add up to its length"
 
 
 class _Column(NamedTuple):
@@ -82,6 +84,7 @@ class SampleDecoder:
         self._fixed = fixed
         self.names = tuple(column.name for column in self._columns)
         self.encodings = {column.name: column.encoding for column in self._columns}
+        self._only = self._steps[0] if len(self._steps) == len(self.names) == 1 else None
         self._groups = _group(self._columns)
         self._touches_ends = config.column_names[-1] in self.names and not isinstance(self._groups[-1], _Run)
         scalars = [c.encoding for c in self._columns if isinstance(c.encoding, Scalar) and is_builtin(c.encoding)]
@@ -94,12 +97,20 @@ class SampleDecoder:
 
     def decode_one(self, data: Any, view: Any, start: int, end: int, sample: dict[str, Any]) -> None:
         """Fill `sample` from `data[start:end]`."""
+        if self._only:
+            name, decode, takes_view, size, _ = self._only
+            if size is None:
+                (size,), start = self._lengths.unpack_from(view, start), start + 4
+            if start + size != end:
+                raise ValueError(_UNEVEN)
+            sample[name] = decode(view[start:end] if takes_view else data[start:end])
+            return
         if self._kinds and end - start == self._fixed:
             sample.update(zip(self.names, map(operator.call, self._kinds, self._scalars.unpack_from(view, start))))
             return
         lengths = self._lengths.unpack_from(view, start)
-        if self._fixed + sum(lengths) != end - start:
-            raise ValueError("its fields do not add up to its length")
+        if sum(lengths, self._fixed) != end - start:
+            raise ValueError(_UNEVEN)
         start += 4 * self._varying
         for name, decode, takes_view, size, nth in self._steps:
             end = start + (lengths[nth] if size is None else size)
@@ -166,9 +177,10 @@ class SampleDecoder:
         before: list[Any] = [0]
         if self._varying:
             lengths = block.gather(0, self._lengths.size).view("<u4")
-            before += list(lengths.cumsum(1, np.int64).T)
+            # Several times faster than `cumsum`, which goes sample by sample.
+            before += accumulate(lengths.T.astype(np.int64, order="C"))
         if np.count_nonzero(block.ends - block.starts - self._fixed - before[-1]):
-            raise ValueError("its fields do not add up to its length")
+            raise ValueError(_UNEVEN)
         return before
 
 

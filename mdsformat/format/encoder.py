@@ -6,6 +6,7 @@ from typing import Any
 
 from mdsformat.encodings.containers import encoder_of
 from mdsformat.encodings.registry import get_encoding, stored_name
+from mdsformat.encodings.text import Str
 from mdsformat.errors import ConfigError, EncodeError, MissingExtraError
 
 
@@ -31,20 +32,22 @@ class SampleEncoder:
                 raise type(error)(f"column {name!r}: {error}") from None
         self.sizes = tuple(encoding.size for encoding in self.encodings)
         self.encoders: list[Callable[[Any], bytes]] = list(map(encoder_of, self.encodings))
-        self._steps = [
-            (name, encode, size is None) for name, encode, size in zip(self.names, self.encoders, self.sizes)
-        ]
+        # `str.encode` refuses what `Str` does, without a Python call. Only its errors are worded worse.
+        quick = [str.encode if type(own) is Str else encode for own, encode in zip(self.encodings, self.encoders)]
+        self._steps = [(name, encode, size is None) for name, encode, size in zip(self.names, quick, self.sizes)]
         self._only = self._steps[0] if len(self._steps) == 1 else None
         self._pack_lengths = struct.Struct(f"<{self.sizes.count(None)}I").pack
 
     def encode(self, sample: Mapping[str, Any], number: int) -> bytes:
         """Return the sample as a shard stores it. `number` is for errors."""
-        field, fields, lengths = b"", [b""], []
+        field = b""
+        lengths: Any = ()
         try:
             if self._only:
                 name, encode, varies = self._only
                 field = encode(sample[name])
                 return self._pack_lengths(len(field)) + field if varies else field
+            fields, lengths = [b""], []
             for name, encode, varies in self._steps:
                 field = encode(sample[name])
                 fields.append(field)
@@ -54,7 +57,7 @@ class SampleEncoder:
         except Exception as error:
             if isinstance(error, struct.error) and (longest := max([len(field), *lengths])) >> 32:
                 raise EncodeError(f"sample {number}: a value of {longest} bytes cannot fit a shard of 4 GiB") from None
-            raise self._explain(sample, len(fields) - 1, number, error) from error
+            raise self._explain(sample, self.names.index(name), number, error) from error
         return b"".join(fields)
 
     def _explain(self, sample: Any, column: int, number: int, error: Exception) -> Exception:
@@ -62,6 +65,11 @@ class SampleEncoder:
             return EncodeError(f"sample {number}: expected a dict of columns, got {type(sample).__name__}")
         if self.names[column] not in sample:
             error = ValueError(f"the sample has no such key; it has {sorted(map(str, sample.keys()))}")
+        elif type(self.encodings[column]) is Str:
+            try:
+                self.encoders[column](sample[self.names[column]])
+            except Exception as worded:
+                error = worded
         return self.refusal(column, number, error)
 
     def refusal(self, column: int, number: int, error: Exception) -> Exception:

@@ -1,5 +1,6 @@
 """Encoded samples in, stored shards out. Hashing, compression and storing overlap with the caller's work."""
 
+import io
 import threading
 from array import array
 from collections import deque
@@ -20,7 +21,7 @@ from mdsformat.format.index import MAX_SHARD_BYTES, FileInfo, ShardConfig, Shard
 from mdsformat.format.quantities import parse_bytes
 from mdsformat.writing.slabs import Slabs
 
-# Samples are joined into pieces of this size, so that small ones do not each cost an object until the shard ends.
+# Samples are gathered into pieces of this size, so that small ones do not each cost an object until the shard ends.
 _PIECE = 1 << 18
 
 
@@ -79,7 +80,7 @@ class ShardSink:
         self._capacity = (options.size_limit or MAX_SHARD_BYTES) - shard.header_size(0, self._config_bytes)
         self._pending: deque[Future[ShardInfo]] = deque()
         self._started = 0
-        self._loose: list[bytes] = []
+        self._loose = io.BytesIO()
         self._slabs = Slabs()
         self._reset()
         keep_freed_memory()
@@ -94,34 +95,43 @@ class ShardSink:
             raise EncodeError(f"sample {number}: its {length} bytes cannot fit a shard, which stays below 4 GiB")
 
     def add(self, record: bytes) -> None:
-        self._slack -= len(record) + 4
+        length = len(record)
+        self._slack -= length + 4
         if self._slack < 0:
             self._settle()
-            if self._used + len(record) + 4 > self._capacity:
+            if length + 4 > self._room():
                 self._end_shard()
-            self._slack = min(self._capacity - self._used, _PIECE) - len(record) - 4
-        self._loose.append(record)
+            if length > _PIECE // 4:
+                self._slabs.append(self._pieces, record)
+                self._lengths.append(length)
+                self._used += length
+                return
+            self._slack = min(self._room(), _PIECE) - length - 4
+        self._loose.write(record)
+        self._lengths.append(length)
+
+    def _room(self) -> int:
+        return self._capacity - self._used - 4 * len(self._lengths)
 
     def add_many(self, data: memoryview, offsets: NDArray[np.int64]) -> None:
         """Add the samples that lie between consecutive `offsets` in `data`, which must not change afterwards."""
         self._settle()
         costs, at = offsets + 4 * np.arange(len(offsets)), 0
         while at < len(offsets) - 1:
-            stop = int(np.searchsorted(costs, costs[at] + self._capacity - self._used, "right")) - 1
+            stop = int(np.searchsorted(costs, costs[at] + self._room(), "right")) - 1
             if stop <= at and self._lengths:
                 self._end_shard()
                 continue
             stop = max(stop, at + 1)
             self._pieces.append(data[offsets[at] : offsets[stop]])
             self._lengths.frombytes(np.diff(offsets[at : stop + 1]).astype(np.uint32).tobytes())
-            self._used, at = self._used + int(costs[stop] - costs[at]), stop
+            self._used, at = self._used + int(offsets[stop] - offsets[at]), stop
 
     def _settle(self) -> None:
-        if self._loose:
-            self._slabs.append(self._pieces, piece := b"".join(self._loose))
-            self._lengths.extend(map(len, self._loose))
-            self._used += len(piece) + 4 * len(self._loose)
-            self._loose = []
+        if size := self._loose.tell():
+            self._slabs.append(self._pieces, self._loose.getbuffer()[:size])
+            self._used += size
+            self._loose.seek(0)
         self._slack = 0
 
     def _end_shard(self, here: bool = False, threaded: bool = False) -> None:
@@ -168,7 +178,7 @@ class ShardSink:
 
     def abandon(self) -> None:
         """Drop the unfinished shard, and wait for those on their way, whatever becomes of them."""
-        self._loose = []
+        self._loose.seek(0)
         self._reset()
         while self._pending:
             self._pending.popleft().exception()
