@@ -121,7 +121,11 @@ class Array(Encoding):
         arrays = [
             np.ndarray(_SHAPES[code].unpack_from(view, start), dtype, bytearray(view[a:b]))
             for code, start, dtype, a, b in zip(
-                codes[:, at].tolist(), (block.starts + at).tolist(), dtypes, values.starts.tolist(), values.ends.tolist()
+                codes[:, at].tolist(),
+                (block.starts + at).tolist(),
+                dtypes,
+                values.starts.tolist(),
+                values.ends.tolist(),
             )
         ]
         # No array is larger than its memory, so the sums agree only if each of them does.

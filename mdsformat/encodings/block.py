@@ -47,7 +47,9 @@ class Block(NamedTuple):
             data = memory.from_address(lowest)
             data.owners = buffers
         bases = (addresses - lowest)[which]
-        return cls(data, memoryview(data).cast("B").toreadonly(), bases + starts, bases + np.minimum(ends, sizes[which]))
+        return cls(
+            data, memoryview(data).cast("B").toreadonly(), bases + starts, bases + np.minimum(ends, sizes[which])
+        )
 
     def take(self, rows: slice | list[int]) -> "Block":
         return Block(self.data, self.view, self.starts[rows], self.ends[rows])

@@ -60,7 +60,7 @@ def _feistel(values: Ints, rows: Keys, bits: Keys, key: Keys) -> Ints:
         row = np.minimum(row, row - rows)
         column += _noise(row, key, second)
         column &= mask
-    return (row << bits | column).view(np.int64)
+    return np.asarray(row << bits | column).view(np.int64)
 
 
 def _noise(values: Keys, key: Keys, round_: Keys) -> Keys:

@@ -5,8 +5,9 @@ little, and would triple the work. The worker still downloads, checks and gather
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain, cycle, islice
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,12 @@ from mdsformat.pytorch.collation import by_column, cut_columns
 from mdsformat.pytorch.passes import Assignment
 from mdsformat.reading.reader import Located, Reader, name_sample
 
-# Each trip through torch's queues costs as much as decoding a hundred samples.
-_BUNDLE_SAMPLES = 2048
-_BUNDLE_BYTES = 1 << 22
+# Each trip through torch's queues costs as much as decoding some hundreds of samples.
+_BUNDLE_SAMPLES = 8192
+# For one bundle from each worker together, since every worker holds a few in memory.
+_ROUND_BYTES = 1 << 25
+# Decoding all of a bundle on arrival would overflow the processor's cache, and wake the garbage collector.
+_DECODED_SAMPLES = 256
 
 
 def travels_undecoded(reader: Reader) -> bool:
@@ -33,7 +37,7 @@ def samples_per_bundle(reader: Reader, own: Assignment) -> int:
     catalog, batch_size = reader.catalog, own.batching.size
     if not travels_undecoded(reader):
         return 0
-    fitting = _BUNDLE_BYTES * catalog.num_samples // max(int(catalog.raw_bytes.sum()), 1)
+    fitting = _ROUND_BYTES // max(own.workers, 2) * catalog.num_samples // max(int(catalog.raw_bytes.sum()), 1)
     if catalog.budget.limit is not None:
         # Workers that drift far apart need different shards, and evict each other's.
         fitting = min(fitting, own.shuffle.window * own.shuffle.lanes // (64 * own.workers * own.batching.world.size))
@@ -41,37 +45,53 @@ def samples_per_bundle(reader: Reader, own: Assignment) -> int:
 
 
 def send(reader: Reader, batch_size: int | None, located: Located) -> transport.Call:
-    """Return a stand-in for a list of batches or, with no `batch_size`, for one batch of all the samples."""
+    """Return a stand-in for an iterable of batches or, with no `batch_size`, for one batch of all the samples."""
     ids, shards, block = located
     if (decoder := reader.decoder_of(located)) is None:
         batches = list(by_column(reader, batch_size or len(ids), located))
         return transport.send(batches if batch_size else batches[0])
-    rows, ends = ids - reader.catalog.first_sample[shards], np.cumsum(block.ends - block.starts)
     files = {number: reader.files[number] for number in set(shards.tolist())}
-    unpack = partial(_unpack, decoder, batch_size, np.stack([ids, shards, rows, ends]).tobytes(), files)
+    # This goes before the samples. In the pipe it would have the receiver wait for the worker to send the rest.
+    table = np.stack([ids, shards, ids - reader.catalog.first_sample[shards], np.cumsum(block.ends - block.starts)])
     block.touch_ends()
-    return transport.send_bytes(block.cut(views=True), unpack)
+    pieces = [table.tobytes(), *block.cut(views=True)]
+    return transport.send_bytes(pieces, partial(_unpack, decoder, batch_size, len(ids), files))
 
 
-def _unpack(decoder: SampleDecoder, batch_size: int | None, table: bytes, files: dict[int, str], data: Any) -> Any:
-    ids, shards, rows, ends = np.frombuffer(table, np.int64).reshape(4, -1)
-    block = Block.within(data, np.concatenate([[0], ends]))
+def _unpack(decoder: SampleDecoder, batch_size: int | None, count: int, files: dict[int, str], data: Any) -> Any:
+    table = np.frombuffer(data, np.int64, 4 * count).reshape(4, -1).copy()
+    ids, shards, rows, ends = table
+    size = batch_size or count
+    step = max(_DECODED_SAMPLES // size, 1) * size
+    offsets = np.concatenate([[0], ends]) + table.nbytes
+    # Each block leaves the queue as it is decoded, so that the worker's memory is free right after the last.
+    blocks = deque(Block.within(data, offsets[at : at + step + 1]) for at in range(0, count, step))
+
+    def decode(first: int) -> Iterator[dict[str, Any]]:
+        def name(at: int) -> str:
+            return name_sample(files[shards[first + at]], rows[first + at], ids[first + at])
+
+        return cut_columns(decoder.decode_named(blocks.popleft(), name, True), min(step, count - first), size)
+
+    if batch_size:
+        return chain.from_iterable(map(decode, range(0, count, step)))
     try:
-        columns = decoder.decode_named(block, lambda at: name_sample(files[shards[at]], rows[at], ids[at]), True)
-        batches = list(cut_columns(columns, len(ids), batch_size or len(ids)))
+        return next(decode(0))
     except Exception:
         # Torch's loader raises this in its turn. An error while unpickling would leave it waiting for the batch.
         return ExceptionWrapper(where="while decoding a batch from a worker")  # type: ignore[no-untyped-call]
-    return batches if batch_size else batches[0]
 
 
-def in_step_order(arrivals: Iterator[list[Any] | None], workers: int, steps: int) -> Iterator[Any]:
+def in_step_order(arrivals: Iterator[Iterable[Any] | None], workers: int, steps: int) -> Iterator[Any]:
     """Take each worker's batches in turn, given their bundles in turn, with None for a worker that has finished."""
-    queues: list[deque[Any]] = [deque() for _ in range(workers)]
-    turn = 0
-    for step in range(steps):
-        while not queues[step % workers]:
-            if bundle := next(arrivals):
-                queues[turn].extend(bundle)
-            turn = (turn + 1) % workers
-        yield queues[step % workers].popleft()
+    queues: list[deque[Iterator[Any]]] = [deque() for _ in range(workers)]
+    turns = cycle(queues)
+    for queue in islice(cycle(queues), steps):
+        batch = None
+        while batch is None:
+            if not queue:
+                bundle = next(arrivals)
+                next(turns).append(iter(bundle or ()))
+            elif (batch := next(queue[0], None)) is None:
+                queue.popleft()
+        yield batch

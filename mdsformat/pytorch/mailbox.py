@@ -60,12 +60,17 @@ class _Inbox:
         if os.pread(self._file, _FLAGS, 0) != address.token:
             raise FileNotFoundError(f"worker {address.pid} has ended, and its batches are gone")
 
-    def take(self, slot: int, size: int, unpack: Callable[[Any], Any]) -> Any:
-        try:
-            if len(self._maps.get(slot, b"")) < size:
-                self._maps[slot] = map_file(self._file, min(2 * size, _SLOT), slot * _SLOT)
-            return unpack(self._maps[slot])
-        finally:
+    def lend(self, slot: int, size: int) -> Any:
+        """Return a slot's memory. The worker uses it again once the result and every view of it are gone."""
+        if len(self._maps.get(slot, b"")) < size:
+            self._maps[slot] = map_file(self._file, min(2 * size, _SLOT), slot * _SLOT)
+        memory = type(self._maps[slot]).from_buffer(self._maps[slot])
+        weakref.finalize(memory, self._free, slot, os.getpid()).atexit = False
+        return memory
+
+    def _free(self, slot: int, borrower: int) -> None:
+        # A forked process drops its copy of a loan that may still be in use here.
+        if borrower == os.getpid():
             os.pwrite(self._file, _NO, _FLAGS + slot)
 
 
@@ -74,7 +79,7 @@ os.register_at_fork(after_in_child=_inboxes.clear)
 
 
 def collect(address: Address, slot: int, size: int, unpack: Callable[[Any], Any]) -> Any:
-    """Return what `unpack` makes of a slot's memory, and free the slot."""
+    """Return what `unpack` makes of a slot's memory."""
     if (inbox := _inboxes.get(address)) is None:
         inbox = _Inbox(address)
         # A loader holds its workers' process objects for as long as it may read what they sent.
@@ -82,4 +87,4 @@ def collect(address: Address, slot: int, size: int, unpack: Callable[[Any], Any]
             if process.pid == address.pid:
                 _inboxes[address] = inbox
                 weakref.finalize(process, _inboxes.pop, address, None)
-    return inbox.take(slot, size, unpack)
+    return unpack(inbox.lend(slot, size))

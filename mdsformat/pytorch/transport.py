@@ -68,7 +68,7 @@ def send(message: Any, largest_tensor: float = np.inf) -> Call:
 
 
 def send_bytes(pieces: Sequence[Buffer], unpack: Callable[[Any], Any]) -> Call:
-    """Return a stand-in for `unpack(b"".join(pieces))`. `unpack` may be given more bytes, and must not keep them."""
+    """Return a stand-in for `unpack(b"".join(pieces))`. `unpack` may be given more bytes."""
     size = sum(map(len, pieces))
     if size > _SMALL_MESSAGE:
         # Where the system has no memory, descriptor or /proc for a mailbox, the pipe still works.
