@@ -39,15 +39,16 @@ def report(name, case, tasks, given):
         case.build(library)
     for task in tasks:
         medians, ratio = case.compare(batched if "oader" in task else LIBRARIES, task, given.rounds)
-        is_bound = case.codec or (name == "JPEG" and task != "write")
-        bound = limit(task, case.folder(LIBRARIES[0]), case.samples) if is_bound or task in TASKS_WITH_A_LIMIT else None
-        if is_bound:
-            goal = 0.9 if name == "JPEG" and task != "write" else 0.8
+        measure_limit = partial(limit, task, case.folder(LIBRARIES[0]), case.samples)
+        if case.codec or (name == "JPEG" and task != "write"):
+            goal, bound = 0.9 if name == "JPEG" and task != "write" else 0.8, case.apart(measure_limit)
             verdict, missed = f"{goal:.0%} of the limit", medians[0] < goal * bound
         else:
             goal = GOALS[task][case.workload.sample_bytes > 8192]
             verdict, missed = f"{goal}x", round(ratio, 1) < goal
-        cells = [*map(rate, [*[*medians, None][:4], bound]), f"{ratio:.1f}x", verdict + " missed" * missed]
+            bound = case.apart(measure_limit) if missed or task in TASKS_WITH_A_LIMIT else None
+        limits = rate(bound) + (f" ({rate(case.apart(partial(measure_limit, True)))})" if case.codec else "")
+        cells = [*map(rate, [*medians, None][:4]), limits, f"{ratio:.1f}x", verdict + " missed" * missed]
         if given.profile:
             cells.append(case.apart(partial(profiled, partial(case.measure, LIBRARIES[0], task))) if missed else "")
         row(f"{name}{', zstd' * bool(case.codec)}", task, *cells)

@@ -1,12 +1,16 @@
-"""What no library can beat: the copy, the codec or the image decoder alone, in samples per second."""
+"""The work that every library has to do, alone and with no checks, in samples per second."""
 
 import io
+import mmap
+import pickle
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from statistics import median
 
+import msgspec
 import numpy as np
 import zstandard
 from PIL import Image
@@ -25,32 +29,63 @@ def _on_two_threads(function, items):
             pass
 
 
-def _inflate(data):
-    stream, buffer = zstandard.ZstdDecompressor().stream_reader(data), bytearray(1 << 20)
-    while stream.readinto(buffer):
-        pass
-
-
-def _store(folder, data):
+def _store(folder, pieces):
     with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-        file.write(data)
+        file.writelines(pieces)
 
 
-def limit(task, folder, samples):
-    """`folder` holds our copy of the samples."""
-    shards = RandomAccessDataset(folder).shards[:8]
-    count, files = sum(s.samples for s in shards), [Path(folder, s.files[0].basename).read_bytes() for s in shards]
+def _inflated(data):
+    stream, buffer = zstandard.ZstdDecompressor().stream_reader(data), memoryview(bytearray(1 << 20))
+    while size := stream.readinto(buffer):
+        yield buffer[:size]
+
+
+def _copying(paths, count):
+    """Seconds to copy one sample at random out of shards that were just mapped, with its place known."""
+    maps, spans = [], []
+    for number, path in enumerate(paths):
+        with open(path, "rb") as file:
+            maps.append(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
+        offsets = np.frombuffer(maps[-1], "<u4", int.from_bytes(maps[-1][:4], "little") + 1, 4)
+        spans.append(np.stack([np.full(len(offsets) - 1, number), offsets[:-1], offsets[1:]], 1))
+    places = np.random.default_rng(0).permutation(np.concatenate(spans))[:count].T.tolist()
+    return seconds(lambda: sum(len(maps[n][a:b]) for n, a, b in zip(*places))) / len(places[0])
+
+
+def _making(samples):
+    """Seconds to make one sample's values: arrays empty, and text and lists by one call of msgspec for a batch."""
+    arrays, plain = [], []
+    for name, first in samples[0].items():
+        if isinstance(first, np.ndarray):
+            arrays.append([sample[name].shape for sample in samples])
+        elif isinstance(first, str | list | dict):
+            # From a copy, since msgspec leaves a string's UTF-8 cached in it.
+            plain.append(msgspec.msgpack.encode(pickle.loads(pickle.dumps([sample[name] for sample in samples]))))
+
+    def make():
+        return [*map(msgspec.msgpack.decode, plain), *(list(map(np.empty, shapes, repeat("u1"))) for shapes in arrays)]
+
+    return median(seconds(make) for _ in range(99)) / len(samples)
+
+
+def limit(task, folder, samples, with_files=False):
+    """`folder` holds our copy of the samples. `with_files` adds writing its output to the codec's work."""
+    dataset = RandomAccessDataset(folder)
+    paths = [Path(folder, shard.files[0].basename) for shard in dataset.shards]
     if task != "write" and "image" in samples[0]:
         some = samples[:1000]
         return _rate(len(some), lambda: [Image.open(io.BytesIO(s["image"])).load() and None for s in some])
-    if shards[0].compression and task == "write":
-        raw = list(map(zstandard.decompress, files))
-        return _rate(count, lambda: _on_two_threads(lambda data: len(zstandard.compress(data)), raw))
-    if shards[0].compression:
-        return _rate(count, lambda: _on_two_threads(_inflate, files))
-    if task == "write":
-        with tempfile.TemporaryDirectory(dir=Path(folder).parent) as out:
-            return _rate(count, lambda: _on_two_threads(partial(_store, out), files))
-    data, size = b"".join(files), sum(map(len, files)) // count
-    places = (np.random.default_rng(0).permutation(count) * size).tolist()
-    return _rate(count, lambda: sum(len(data[at : at + size]) for at in places))
+    is_packed = dataset.shards[0].compression
+    if task != "write" and not is_packed:
+        count = max(len(dataset) // 5, 1000) if task == "random access" else len(dataset)
+        return 1 / (median(_copying(paths, count) for _ in range(3)) + _making(samples[:256]))
+    count, files = int(dataset.samples_per_shard[:8].sum()), list(map(Path.read_bytes, paths[:8]))
+    if task != "write":
+        work = _inflated
+    elif is_packed:
+        files, work = list(map(zstandard.decompress, files)), lambda data: [zstandard.compress(data)]
+    else:
+        work, with_files = lambda data: [data], True
+    with tempfile.TemporaryDirectory(dir=Path(folder).parent) as out:
+        finish = partial(_store, out) if with_files else list
+        return _rate(count, lambda: _on_two_threads(lambda data: finish(work(data)) and None, files))

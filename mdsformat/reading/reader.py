@@ -27,8 +27,8 @@ _BLOCK_BYTES = 1 << 19
 _BLOCK_SAMPLES = 512
 # Images may grow a thousandfold when they are decoded, so a block of them keeps within one of these as well.
 _HEAVY_BLOCK_BYTES, _HEAVY_BLOCK_SAMPLES = 1 << 16, 32
-# From this size on, page faults are a third of the time of a read.
-_WARMED_SAMPLE = 1 << 14
+# From this size on, each sample has a page of its own, and page faults are a tenth to a third of a read.
+_WARMED_SAMPLE = 1 << 12
 
 
 class Located(NamedTuple):

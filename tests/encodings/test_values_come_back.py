@@ -16,6 +16,7 @@ from PIL import Image
 
 from mdsformat import EncodeError, MDSWriter, RandomAccessDataset
 from mdsformat.encodings.arrays import NUMBER_TYPES
+from mdsformat.encodings.block import Block
 from mdsformat.encodings.registry import get_encoding
 from mdsformat.encodings.temporal import NanoTime
 from tests.support import same, write
@@ -59,6 +60,10 @@ STRATEGIES = {
 }
 
 
+def in_place(encoding, items, stack=False):
+    return encoding._decode_block(Block.within(b"".join(items), np.cumsum([0, *map(len, items)])), stack)
+
+
 @pytest.mark.parametrize("name", STRATEGIES)
 @given(data=st.data())
 def test_plain_and_bulk_forms_give_the_value_back(name, data):
@@ -68,8 +73,27 @@ def test_plain_and_bulk_forms_give_the_value_back(name, data):
     assert same([encoding.decode(item) for item in items], values)
     assert same(encoding.decode_many(items), values)
     assert same(encoding.decode_many(items * 16), values * 16)
-    if (stacked := encoding.decode_stacked(items)) is not None:
-        assert same(stacked, np.stack(values))
+    assert same(in_place(encoding, items), values)
+    for count, own in ((1, slice(None)), (3, slice(1))):
+        found = in_place(encoding, items[own] * count, stack=True)
+        assert same(found, (np.stack if isinstance(found, np.ndarray) else list)(values[own] * count))
+
+
+@pytest.mark.parametrize("name", ["ndarray", "ndarray:int16"])
+@pytest.mark.parametrize("stack", [False, True])
+@given(st.sampled_from([(), (0,), (2, 3), (300,)]), st.integers(0, 5), st.binary(max_size=2), st.integers(0, 2))
+def test_a_damaged_array_fails_in_bulk_as_it_does_alone(name, stack, shape, at, junk, cut):
+    encoding = get_encoding(name)
+    good = encoding.encode(np.ones(shape, np.int16))
+    items = [good, good[:at] + junk + good[at + cut :], good]
+    errors = ValueError, TypeError, LookupError, struct.error
+    try:
+        expected = [encoding.decode(item) for item in items]
+    except errors:
+        with pytest.raises(errors):
+            in_place(encoding, items, stack)
+    else:
+        assert same(list(map(np.asarray, in_place(encoding, items, stack))), expected)
 
 
 @given(st.lists(st.text("aé\0", max_size=40), max_size=3), st.integers(0, 60), st.binary(max_size=2), st.integers(0, 2))

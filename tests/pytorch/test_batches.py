@@ -1,6 +1,7 @@
 import copy
 import functools
 import gc
+import os
 import resource
 
 import numpy as np
@@ -214,8 +215,10 @@ def test_a_collate_fn_or_a_wrapper_gets_real_samples(tmp_path):
 def test_a_bad_sample_that_left_a_worker_undecoded_is_named(tmp_path, loader):
     shard = write_ids(tmp_path, 999, per_shard=2000, hashes=[]) / "shard.00000.mds"
     shard.write_bytes(shard.read_bytes().replace(b"00000702", b"0000070\xff"))
+    batches = []
     with pytest.raises(CorruptDataError, match=r"shard.00000.mds, sample 702 .*column 'text'"):
-        list(loader(StreamingDataset(local=tmp_path), 500, num_workers=2))
+        batches.extend(loader(StreamingDataset(local=tmp_path), 200, num_workers=2))
+    assert flat(batch_ids(batches)) == list(range(600))
 
 
 @pytest.mark.parametrize("loader", LOADERS)
@@ -233,6 +236,19 @@ def test_kept_batches_stay_whole_and_a_finished_loader_holds_no_worker_memory(tm
     assert same(batches, [collate(rows[at : at + 64]) for at in range(0, len(rows), 64)])
     gc.collect()
     assert set(mailbox._inboxes) <= before
+
+
+def test_a_slot_is_used_again_only_once_the_process_that_borrowed_it_lets_go():
+    outbox = mailbox.Outbox()
+    view = mailbox.collect(outbox.address, slot := outbox.put([b"abc"], 3), 3, lambda data: memoryview(data)[:3])
+    if not (child := os.fork()):
+        del view
+        os._exit(0)
+    os.waitpid(child, 0)
+    assert outbox.put([b"xyz"], 3) != slot
+    assert bytes(view) == b"abc"
+    del view
+    assert outbox.put([b"xyz"], 3) == slot
 
 
 @pytest.mark.parametrize("start_method", ["spawn", "forkserver"])

@@ -1,10 +1,20 @@
+import gc
 import json
 import pickle
 
 import numpy as np
 import pytest
 
-from mdsformat import ConfigError, CorruptDataError, LocalDataset, RandomAccessDataset, StreamingDataset, merge_index
+from mdsformat import (
+    ConfigError,
+    CorruptDataError,
+    Encoding,
+    LocalDataset,
+    RandomAccessDataset,
+    StreamingDataset,
+    merge_index,
+    register_encoding,
+)
 from tests.support import edit_index, files, ids, python, row, same, stored_ids, write, write_ids
 
 
@@ -34,6 +44,26 @@ def test_samples_are_fresh_and_their_arrays_are_their_own(tmp_path):
             )
             found[name] += 1
         found["l"].append(2)
+
+
+@pytest.mark.parametrize(("encoding", "value"), [("int", int), ("str", str)])
+def test_ten_thousand_columns_come_back_from_several_shards(tmp_path, encoding, value):
+    rows = [{f"c{n}": value(n + i) for n in range(10_000)} for i in range(3)]
+    write(tmp_path, dict.fromkeys(rows[0], encoding), rows, size_limit=1)
+    assert list(RandomAccessDataset(tmp_path)) == rows
+
+
+def test_a_view_that_an_encoding_keeps_outlives_its_dataset(tmp_path):
+    class Keeping(Encoding):
+        takes_views = True
+        encode = decode = staticmethod(lambda value: value)
+
+    register_encoding("keeping", Keeping, replace=True)
+    rows = [{"x": bytes([i]) * 5000} for i in range(9)]
+    views = [s["x"] for s in RandomAccessDataset(write(tmp_path, {"x": "keeping"}, rows, size_limit=12_000))]
+    gc.collect()
+    assert {type(view) for view in views} == {memoryview}
+    assert list(map(bytes, views)) == [row["x"] for row in rows]
 
 
 def test_only_the_chosen_columns_are_decoded(tmp_path):
