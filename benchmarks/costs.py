@@ -21,6 +21,11 @@ class PassThrough(StreamingDataset):
         yield sample
 
 
+class Overriding(StreamingDataset):
+    def __getitem__(self, at):
+        return super().__getitem__(at)
+
+
 def write(out, columns, samples):
     with MDSWriter(columns=columns, out=out, size_limit="2mb") as writer:
         for sample in samples:
@@ -59,16 +64,18 @@ def main():
         plain = loader(local=write(f"{root}/plain", columns, samples))
         streams = [Stream(local=write(f"{root}/{n}", columns, samples[n::10]), proportion=n + 5) for n in range(10)]
         cost("Ten weighted streams", loader(streams=streams), plain)
-        cost("A pass-through `expand`", loader(PassThrough, local=f"{root}/plain"), plain)
+        expanding, overriding = (loader(kind, local=f"{root}/plain") for kind in (PassThrough, Overriding))
+        cost("A pass-through `expand`", expanding, plain)
+        cost("The same, against a pass-through `__getitem__`", expanding, overriding)
         cost("A subset of half", StreamingDataLoader(plain.dataset.subset(np.arange(0, SAMPLES, 2)), 256), plain)
         saving = loader(local=f"{root}/plain")
         cost("`state_dict()` after every batch", saving, plain, saving.state_dict)
         padding = {f"text{n}": "x" * 100 for n in range(10)}
         wide = write(f"{root}/wide", columns | dict.fromkeys(padding, "str"), (s | padding for s in samples))
         alone = write(f"{root}/alone", {"label": "int64"}, samples)
-        cost(
-            "One integer of 13 columns, against that alone", loader(local=wide, columns=["label"]), loader(local=alone)
-        )
+        narrowed = loader(local=wide, columns=["label"])
+        cost("One integer of 13 columns, against that alone", narrowed, loader(local=alone))
+        cost("The same, against all 13", narrowed, loader(local=wide))
         large = loader(local=write(f"{root}/large", columns, samples * 10))
         cost("Ten times the samples", large, plain)
         gaps, memory = [], []
@@ -78,6 +85,9 @@ def main():
             memory.append(sum(1 for _ in batches) and own_memory())
         print(f"\nFrom an epoch's start to its first batch: {median(gaps) * 1000:.0f} ms")
         print(f"Memory after epoch 10, over that after epoch 1: {memory[-1] - memory[0]:+.0f} MB")
+        writing = median(seconds(partial(write, f"{root}/one-{n}", columns, samples[:1])) for n in range(99))
+        reading = median(each_sample(loader(local=f"{root}/one-{n}")) for n in range(99))
+        print(f"A dataset of one sample: {writing * 1000:.1f} ms to write, {reading * 1000:.1f} ms for an epoch")
     load = partial(subprocess.run, [sys.executable, "-c", "import mdsformat"], check=True)
     print(f"Starting Python and importing mdsformat: {median(seconds(load) for _ in range(9)):.2f} s (goal 0.3)")
 

@@ -1,6 +1,7 @@
 """Where a run of samples or values lies in memory, which may be in many shards."""
 
 import ctypes
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,17 @@ Offsets = NDArray[np.int64]
 _PAGE = 4096
 # NumPy wants an array's length times its item size to fit 63 bits, and memory may reach over 48.
 _WIDEST = 1 << 14
+
+
+class _Window(ctypes.Array[ctypes.c_char]):
+    """All memory from one address up."""
+
+    _type_, _length_ = ctypes.c_char, sys.maxsize // 2
+    owners: object
+
+
+# A debugger would show these, and so read memory that is not mapped.
+_Window.raw = _Window.value = None  # type: ignore[assignment]
 
 
 def address_of(view: memoryview) -> int:
@@ -43,13 +55,11 @@ class Block(NamedTuple):
         addresses, sizes = np.array([(address, len(data)) for data, address in buffers]).T
         lowest, data = int(addresses.min()), buffers[0][0]
         if len(buffers) > 1:
-            memory: Any = ctypes.c_char * (int((addresses + sizes).max()) - lowest)
-            data = memory.from_address(lowest)
+            data = _Window.from_address(lowest)
             data.owners = buffers
+        view = memoryview(data).cast("B")[: (addresses + sizes).max() - lowest].toreadonly()
         bases = (addresses - lowest)[which]
-        return cls(
-            data, memoryview(data).cast("B").toreadonly(), bases + starts, bases + np.minimum(ends, sizes[which])
-        )
+        return cls(data, view, bases + starts, bases + np.minimum(ends, sizes[which]))
 
     def take(self, rows: slice | list[int]) -> "Block":
         return Block(self.data, self.view, self.starts[rows], self.ends[rows])
