@@ -22,9 +22,9 @@ _ROUNDS = [np.array((int(_FIRST) + 0x2545F4914F6CDD1E * round_) % (1 << 64), np.
 
 def mix(key: Any, *values: Any) -> Keys:
     """Derive 64 well-mixed bits from a key and integers, with the finaliser of SplitMix64."""
-    state: Keys = np.array(key, np.uint64, ndmin=1)
+    state: Keys = np.atleast_1d(np.asarray(key, np.uint64))
     for value in values:
-        state = state + (np.array(value, ndmin=1).astype(np.uint64) + _ONE) * _GOLDEN
+        state = state + (np.atleast_1d(value).astype(np.uint64) + _ONE) * _GOLDEN
         state = (state ^ state >> _30) * _FIRST
         state = (state ^ state >> _27) * _SECOND
         state = state ^ state >> _31

@@ -149,6 +149,7 @@ class Reader:
         place = np.empty_like(order)
         place[order] = np.arange(len(ids))
         group_of = np.repeat(np.arange(len(buffers)), np.diff(bounds))[place]
+        # The offsets were sound when their shard was opened, but its file may have been written to since.
         return Block.across(buffers, group_of, spans[0][place], spans[1][place])
 
     def _find(self, number: int, rows: Ints, spans: Ints, prefetcher: Prefetcher | None) -> tuple[Any, int]:
