@@ -106,9 +106,18 @@ class _ImageFile(Encoding):
         threads = min(os.cpu_count() or 1, _THREADS, sum(map(len, items)) // _THREAD_BYTES, len(items))
         if threads < 2 or multiprocessing.current_process().daemon or not threading.main_thread().is_alive():
             return super().decode_many(items)
-        shares = [items[len(items) * n // threads : len(items) * (n + 1) // threads] for n in range(threads)]
-        with ThreadPoolExecutor(threads, "mdsformat-decode") as pool:
-            return list(chain.from_iterable(pool.map(super().decode_many, shares)))
+        images, todo = [None] * len(items), enumerate(list(items))
+
+        def work() -> None:
+            for at, data in todo:
+                images[at] = self.decode(data)
+
+        with ThreadPoolExecutor(threads - 1, "mdsformat-decode") as pool:
+            helpers = [pool.submit(work) for _ in range(threads - 1)]
+            work()
+        for helper in helpers:
+            helper.result()
+        return images
 
 
 class Png(_ImageFile):

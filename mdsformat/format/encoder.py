@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, SupportsIndex
 
 from mdsformat.encodings.containers import encoder_of
 from mdsformat.encodings.registry import get_encoding, stored_name
@@ -38,8 +38,8 @@ class SampleEncoder:
         self._only = self._steps[0] if len(self._steps) == 1 else None
         self._pack_lengths = struct.Struct(f"<{self.sizes.count(None)}I").pack
 
-    def encode(self, sample: Mapping[str, Any], number: int) -> bytes:
-        """Return the sample as a shard stores it. `number` is for errors."""
+    def encode(self, sample: Mapping[str, Any], number: SupportsIndex) -> bytes:
+        """Return the sample as a shard stores it. `number` is read only for an error."""
         field = b""
         lengths: Any = ()
         try:
@@ -55,6 +55,7 @@ class SampleEncoder:
                     lengths.append(len(field))
             fields[0] = self._pack_lengths(*lengths)
         except Exception as error:
+            number = int(number)
             if isinstance(error, struct.error) and (longest := max([len(field), *lengths])) >> 32:
                 raise EncodeError(f"sample {number}: a value of {longest} bytes cannot fit a shard of 4 GiB") from None
             raise self._explain(sample, self.names.index(name), number, error) from error

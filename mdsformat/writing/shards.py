@@ -1,6 +1,5 @@
 """Encoded samples in, stored shards out. Hashing, compression and storing overlap with the caller's work."""
 
-import io
 import threading
 from array import array
 from collections import deque
@@ -19,6 +18,7 @@ from mdsformat.format.allocator import keep_freed_memory
 from mdsformat.format.encoder import SampleEncoder
 from mdsformat.format.index import MAX_SHARD_BYTES, FileInfo, ShardConfig, ShardInfo
 from mdsformat.format.quantities import parse_bytes
+from mdsformat.writing.backlog import Backlog
 from mdsformat.writing.slabs import Slabs
 
 # Samples are gathered into pieces of this size, so that small ones do not each cost an object until the shard ends.
@@ -80,7 +80,7 @@ class ShardSink:
         self._capacity = (options.size_limit or MAX_SHARD_BYTES) - shard.header_size(0, self._config_bytes)
         self._pending: deque[Future[ShardInfo]] = deque()
         self._started = 0
-        self._loose = io.BytesIO()
+        self.backlog = Backlog()
         self._slabs = Slabs()
         self._reset()
         keep_freed_memory()
@@ -88,34 +88,42 @@ class ShardSink:
     def _reset(self) -> None:
         self._pieces: list[Buffer] = []
         self._lengths = array("I")
-        self._used = self._slack = 0
+        self._used = 0
 
     def check_fits(self, length: int, number: int) -> None:
         if length + shard.header_size(1, self._config_bytes) > MAX_SHARD_BYTES:
             raise EncodeError(f"sample {number}: its {length} bytes cannot fit a shard, which stays below 4 GiB")
 
     def add(self, record: bytes) -> None:
-        length = len(record)
-        self._slack -= length + 4
-        if self._slack < 0:
-            self._settle()
-            if length + 4 > self._room():
-                self._end_shard()
-            if length > _PIECE // 4:
-                self._slabs.append(self._pieces, record)
-                self._lengths.append(length)
-                self._used += length
-                return
-            self._slack = min(self._room(), _PIECE) - length - 4
-        self._loose.write(record)
-        self._lengths.append(length)
+        if self.backlog.put(record):
+            self.settle()
+
+    def settle(self) -> None:
+        """Move the backlog into shards."""
+        records = self.backlog.take()
+        # A large sample is kept out of the join, which would copy it.
+        large = [records.pop()] if records and len(records[-1]) > _PIECE // 4 else []
+        for run in filter(None, (records, large)):
+            data, lengths = b"".join(run), array("I", list(map(len, run)))
+            if len(data) + 4 * len(run) > self._room():
+                self._spread(memoryview(data), np.cumsum([0, *lengths]))
+            else:
+                self._slabs.append(self._pieces, data)
+                self._lengths += lengths
+                self._used += len(data)
+        self.backlog.slack = min(self._room(), _PIECE)
 
     def _room(self) -> int:
         return self._capacity - self._used - 4 * len(self._lengths)
 
     def add_many(self, data: memoryview, offsets: NDArray[np.int64]) -> None:
         """Add the samples that lie between consecutive `offsets` in `data`, which must not change afterwards."""
-        self._settle()
+        self.settle()
+        self._spread(data, offsets)
+        self.backlog.passed += len(offsets) - 1
+        self.backlog.slack = 0
+
+    def _spread(self, data: memoryview, offsets: NDArray[np.int64]) -> None:
         costs, at = offsets + 4 * np.arange(len(offsets)), 0
         while at < len(offsets) - 1:
             stop = int(np.searchsorted(costs, costs[at] + self._room(), "right")) - 1
@@ -126,13 +134,6 @@ class ShardSink:
             self._pieces.append(data[offsets[at] : offsets[stop]])
             self._lengths.frombytes(np.diff(offsets[at : stop + 1]).astype(np.uint32).tobytes())
             self._used, at = self._used + int(offsets[stop] - offsets[at]), stop
-
-    def _settle(self) -> None:
-        if size := self._loose.tell():
-            self._slabs.append(self._pieces, self._loose.getbuffer()[:size])
-            self._used += size
-            self._loose.seek(0)
-        self._slack = 0
 
     def _end_shard(self, here: bool = False, threaded: bool = False) -> None:
         if not self._lengths:
@@ -171,14 +172,14 @@ class ShardSink:
 
     def close(self, threaded: bool = False) -> None:
         """Store the last shard, and wait for all of them. With `threaded`, other cores help to compress it."""
-        self._settle()
+        self.settle()
         self._end_shard(here=True, threaded=threaded)
         self._slabs = Slabs()
         self._collect(keep=0)
 
     def abandon(self) -> None:
         """Drop the unfinished shard, and wait for those on their way, whatever becomes of them."""
-        self._loose.seek(0)
+        self.backlog.take()
         self._reset()
         while self._pending:
             self._pending.popleft().exception()

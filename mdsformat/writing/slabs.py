@@ -19,12 +19,12 @@ class Slabs:
         self._used = self._seen = 0
         self._last: Any = None
 
-    def append(self, pieces: list[Buffer], piece: Buffer) -> None:
-        """Add the bytes of `piece`, which may change afterwards, to `pieces`: as part of the last one if possible."""
+    def append(self, pieces: list[Buffer], piece: bytes) -> None:
+        """Add the bytes of `piece` to `pieces`, as part of the last one if possible."""
         self._seen += len(piece)
         # A small dataset is not worth a slab, nor a large sample the copy.
         if self._seen < _SLAB // 4 or len(piece) > _SLAB // 4:
-            pieces.append(bytes(piece))
+            pieces.append(piece)
             return
         start, end = self._used, self._used + len(piece)
         if end > len(self._slab):

@@ -70,29 +70,33 @@ class MDSWriter:
         destination = Destination.of(out, keep_local, retry, storage_options)
         self._transaction = Transaction(destination, resolve_mode(mode, exist_ok), job=repr(config.columns))
         self._log = ShardLog(self._transaction, config.columns, mode == "resume", progress_bar)
-        self.num_samples = self._log.samples
-        """The samples in the dataset so far. After `mode="resume"`, the number of the next one to write."""
         self._sink = ShardSink(config, options, self._log.name, self._log.store, self._log.add)
+        self._backlog = self._sink.backlog
+        self._backlog.passed = self._log.samples
         self._state = "open"
         self._lock = threading.Lock()
         self._unfinished = weakref.finalize(
             self, logger.warning, "%s: the writer was never finished, so it has no index", destination.store.where()
         )
 
+    @property
+    def num_samples(self) -> int:
+        """The samples in the dataset so far. After `mode="resume"`, the number of the next one to write."""
+        return int(self._backlog)
+
     def write(self, sample: Mapping[str, Any]) -> None:
         """Add one sample. If it is refused, nothing is written and the writer can go on."""
-        record = self._encoder.encode(sample, self.num_samples)
+        record = self._encoder.encode(sample, self._backlog)
         if len(record) > _LARGE_SAMPLE:
             self._sink.check_fits(len(record), self.num_samples)
-        with self._lock:
-            if self._state != "open":
-                raise self._closed()
-            try:
-                self._sink.add(record)
-            except BaseException:
-                self._abort()
-                raise
-            self.num_samples += 1
+        # `finish` changes the state and then takes the backlog, so a sample that finds it open afterwards is stored.
+        if self._backlog.put(record) or self._state != "open":
+            with self._lock:
+                if self._state == "open":
+                    with self._or_abort():
+                        self._sink.settle()
+                elif self._backlog.withdraw(record) or self._state == "failed":
+                    raise self._closed()
 
     def write_batch(self, batch: Any) -> None:
         """Add an Arrow table or record batch, a pandas frame, or a dict of equally long arrays or lists.
@@ -106,13 +110,13 @@ class MDSWriter:
         with self._changing():
             for data, offsets in encoded.records():
                 self._sink.add_many(data, offsets)
-            self.num_samples += len(encoded)
 
     def finish(self) -> None:
         """Store the last shard and publish the index."""
         if self._state == "finished":
             return
         with self._changing():
+            self._state = "finishing"
             self._sink.close(threaded=True)
             self._transaction.publish(self._transaction.journal.stored)
             self._end("finished")
@@ -133,11 +137,16 @@ class MDSWriter:
         with self._lock:
             if self._state != "open":
                 raise self._closed()
-            try:
+            with self._or_abort():
                 yield
-            except BaseException:
-                self._abort()
-                raise
+
+    @contextmanager
+    def _or_abort(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self._abort()
+            raise
 
     def _closed(self) -> StorageError:
         advice = "mode='append' to add more" if self._state == "finished" else "mode='resume' to go on"
