@@ -1,11 +1,12 @@
 """Bytes to samples, a column at a time."""
 
 import operator
+import pickle
 import secrets
 import struct
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -93,7 +94,11 @@ class SampleDecoder:
         self._scalars = struct.Struct("<" + "".join(scalar.code for scalar in scalars))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, self._recipe
+        return _rebuild, (self._pickled,)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps(self._recipe)
 
     def decode_one(self, data: Any, view: Any, start: int, end: int, sample: dict[str, Any]) -> None:
         """Fill `sample` from `data[start:end]`."""
@@ -185,9 +190,9 @@ class SampleDecoder:
 
 
 @lru_cache(maxsize=256)
-def _rebuild(token: bytes, *arguments: Any) -> SampleDecoder:
-    """A worker sends its decoder with every batch. The token tells it from one made with other registrations."""
-    return SampleDecoder(*arguments)
+def _rebuild(recipe: bytes) -> SampleDecoder:
+    """A worker sends its decoder with every batch. Its token tells it from one made with other registrations."""
+    return SampleDecoder(*pickle.loads(recipe)[1:])
 
 
 def _group(columns: list[_Column]) -> list[_Column | _Run]:

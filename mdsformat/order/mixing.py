@@ -14,19 +14,22 @@ def interleave(position: Ints, counts: Ints, key: Keys) -> tuple[Ints, Ints]:
     """
     present = np.flatnonzero(counts)
     before = np.concatenate([[0], np.cumsum(counts[present])])
-    low, high = np.zeros_like(position), np.full_like(position, len(present))
+    # These are the halves so far, and `half` says which one holds each position.
+    low, high, half = np.array([0]), np.array([len(present)]), np.array([0])
     for level in range(max(len(present) - 1, 0).bit_length()):
         middle = (low + high + 1) >> 1
         left, right = before[middle] - before[low], before[high] - before[middle]
         fewer = np.minimum(left, right)
-        stretch, start, size = even_part(position, left + right, np.maximum(fewer, 1))
-        place = start + (mix(key, (stretch * len(present) + low) * 64 + level) >> 1).view(np.int64) % size
-        splits = fewer > 0
-        is_fewer = (position == place) & splits
-        position = np.where(is_fewer, stretch, position - stretch - ((position > place) & splits))
-        goes_left = is_fewer == (left <= right)
-        low, high = np.where(goes_left, low, middle), np.where(goes_left, middle, high)
-    return present[low], position
+        stretch, start, size = even_part(position, (left + right)[half], np.maximum(fewer, 1)[half])
+        place = start + (mix(key, stretch * (len(present) * 64) + (low * 64 + level)[half]) >> 1).view(np.int64) % size
+        if not fewer.all():
+            place = np.maximum(place, (position + 1) * (fewer == 0)[half])
+        # Products are several times faster than `np.where`, whose branches cannot be predicted here.
+        is_fewer, position = position == place, position - stretch - (position > place)
+        position += is_fewer * (stretch - position)
+        half = 2 * half + (is_fewer != (left <= right)[half])
+        low, high = np.stack([low, middle], 1).ravel(), np.stack([middle, high], 1).ravel()
+    return present[low[np.broadcast_to(half, position.shape)]], position
 
 
 def interleave_rows(position: Ints, counts: Ints, width: int, key: Keys) -> tuple[Ints, Ints]:

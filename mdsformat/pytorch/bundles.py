@@ -52,7 +52,7 @@ def send(reader: Reader, batch_size: int | None, located: Located) -> transport.
         return transport.send(batches if batch_size else batches[0])
     files = {number: reader.files[number] for number in set(shards.tolist())}
     # This goes before the samples. In the pipe it would have the receiver wait for the worker to send the rest.
-    table = np.stack([ids, shards, ids - reader.catalog.first_sample[shards], np.cumsum(block.ends - block.starts)])
+    table = np.array([ids, shards, ids - reader.catalog.first_sample[shards], (block.ends - block.starts).cumsum()])
     block.touch_ends()
     pieces = [table.tobytes(), *block.cut(views=True)]
     return transport.send_bytes(pieces, partial(_unpack, decoder, batch_size, len(ids), files))

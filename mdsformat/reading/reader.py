@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdsformat.encodings.base import Packed
 from mdsformat.encodings.block import Block, address_of
 from mdsformat.format.allocator import keep_freed_memory
 from mdsformat.format.decoder import SampleDecoder
@@ -24,7 +25,9 @@ from mdsformat.storage.budget import Demand
 _STAGE_BYTES = 1 << 25
 # They are decoded in blocks that stay in the processor's cache and rarely wake the garbage collector.
 _BLOCK_BYTES = 1 << 19
-_BLOCK_SAMPLES = 512
+_BLOCK_SAMPLES = 256
+# Numbers and fixed arrays make few objects, so there the fixed cost of a block matters more.
+_PACKED_BLOCK_SAMPLES = 512
 # Images may grow a thousandfold when they are decoded, so a block of them keeps within one of these as well.
 _HEAVY_BLOCK_BYTES, _HEAVY_BLOCK_SAMPLES = 1 << 16, 32
 # From this size on, each sample has a page of its own, and page faults are a tenth to a third of a read.
@@ -52,14 +55,17 @@ class Reader:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         keep_freed_memory()
-        self._firsts = catalog.first_sample.data
+        # A list is searched in half the time, and takes five times the memory.
+        self._firsts = catalog.first_sample.tolist() if len(catalog) <= MAX_MAPS else catalog.first_sample.data
         self._decoders = catalog.decoders()
         self._open = OpenShards()
         self._sample_bytes = catalog.raw_bytes // np.maximum(catalog.samples, 1)
         self.files: dict[int, str] = {}
         """What errors call each shard that has been opened."""
         self._introduced = False
-        self.is_light = all(own.light for decoder in self._decoders for own in decoder.encodings.values())
+        encodings = [own for decoder in self._decoders for own in decoder.encodings.values()]
+        self.is_light = all(own.light for own in encodings)
+        self._block = _PACKED_BLOCK_SAMPLES if all(isinstance(own, Packed) for own in encodings) else _BLOCK_SAMPLES
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reader, (self.catalog,)
@@ -121,7 +127,7 @@ class Reader:
             fitting = max(_BLOCK_BYTES // size, 4)
             if not self.is_light:
                 fitting = min(fitting, max(_HEAVY_BLOCK_BYTES // size, _HEAVY_BLOCK_SAMPLES))
-            step = max(min(fitting, _BLOCK_SAMPLES, stage) // unit, 1) * unit
+            step = max(min(fitting, self._block, stage) // unit, 1) * unit
             stage = max(stage // step, 1) * step
             for start in range(0, len(ids), stage):
                 own_ids, own_shards = ids[start : start + stage], shards[start : start + stage]
