@@ -5,7 +5,8 @@ import gc
 import importlib
 import multiprocessing
 from functools import partial
-from itertools import product
+from itertools import islice, product
+from statistics import median
 
 from benchmarks.case import Case
 from benchmarks.limits import limit
@@ -27,8 +28,45 @@ GOALS = {
 # Once shards are decompressed, reading them is reading raw ones.
 ZSTD_TASKS = ("write", "iterate")
 TASKS_WITH_A_LIMIT = ("write", "iterate")
+# A result within this factor of its goal, on either side, gets this many more rounds.
+CLOSE, MORE_ROUNDS = 1.2, 4
 # What each library writes for itself. The rest of a dataset is copies of those shards.
 WRITTEN_SAMPLES, WRITTEN_BYTES = 100_000, 120 << 20
+
+
+def ratio(rounds):
+    return round(median(each.ours / max(each.peers.values()) for each in rounds), 1)
+
+
+def share(rounds, which=0):
+    return round(median(each.ours / each.limits[which] for each in rounds), 2)
+
+
+def report_task(name, case, libraries, task, given):
+    measure_limit = partial(limit, task, case.folder(libraries[0]), case.samples)
+    if name == "JPEG" and task != "write":
+        score, goal, limits = share, 0.9, [measure_limit]
+    elif case.codec:
+        score, goal, limits = share, 0.8, [measure_limit, partial(measure_limit, with_files=True)]
+    else:
+        score, goal, limits = ratio, GOALS[task][case.workload.sample_bytes > 8192], []
+    timings = case.rounds(libraries, task, limits)
+    rounds = list(islice(timings, given.rounds))
+    if goal / CLOSE <= score(rounds) <= goal * CLOSE and given.rounds > 1:
+        rounds += islice(timings, MORE_ROUNDS)
+    missed = score(rounds) < goal
+    if limits:
+        bound = median(each.limits[0] for each in rounds)
+        verdict = f"{goal:.0%} of the limit: {' / '.join(f'{share(rounds, n):.0%}' for n in range(len(limits)))}"
+    else:
+        wanted = missed or task in TASKS_WITH_A_LIMIT
+        bound, verdict = median(case.apart(measure_limit) for _ in range(3)) if wanted else None, f"{goal}x"
+    peers = [median(each.peers[peer] for each in rounds if peer in each.peers) for peer in libraries[1:]]
+    rates = median(each.ours for each in rounds), *[*peers, None][:3], bound
+    cells = [*map(rate, rates), f"{ratio(rounds)}x", verdict + " missed" * missed]
+    if given.profile:
+        cells.append(case.apart(partial(profiled, partial(case.measure, libraries[0], task))) if missed else "")
+    row(f"{name}{', zstd' * bool(case.codec)}", task, *cells)
 
 
 def report(name, case, tasks, given):
@@ -38,20 +76,7 @@ def report(name, case, tasks, given):
     for library in batched if tasks != ["write"] else batched[:1]:
         case.build(library)
     for task in tasks:
-        medians, ratio = case.compare(batched if "oader" in task else LIBRARIES, task, given.rounds)
-        measure_limit = partial(limit, task, case.folder(LIBRARIES[0]), case.samples)
-        if case.codec or (name == "JPEG" and task != "write"):
-            goal, bound = 0.9 if name == "JPEG" and task != "write" else 0.8, case.apart(measure_limit)
-            verdict, missed = f"{goal:.0%} of the limit", medians[0] < goal * bound
-        else:
-            goal = GOALS[task][case.workload.sample_bytes > 8192]
-            verdict, missed = f"{goal}x", round(ratio, 1) < goal
-            bound = case.apart(measure_limit) if missed or task in TASKS_WITH_A_LIMIT else None
-        limits = rate(bound) + (f" ({rate(case.apart(partial(measure_limit, True)))})" if case.codec else "")
-        cells = [*map(rate, [*medians, None][:4]), limits, f"{ratio:.1f}x", verdict + " missed" * missed]
-        if given.profile:
-            cells.append(case.apart(partial(profiled, partial(case.measure, LIBRARIES[0], task))) if missed else "")
-        row(f"{name}{', zstd' * bool(case.codec)}", task, *cells)
+        report_task(name, case, batched if "oader" in task else LIBRARIES, task, given)
 
 
 def report_memory(name, case):

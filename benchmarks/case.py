@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, cycle, islice, takewhile
-from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,14 @@ from benchmarks.timing import in_a_fork
 from benchmarks.workloads import Workload
 
 _WRITTEN_AT_A_TIME = 100
+# An epoch has started once each of two workers could have delivered.
+_FIRST_ITEMS = 2
+
+
+class Round(NamedTuple):
+    ours: float
+    peers: dict
+    limits: list
 
 
 @dataclass
@@ -83,8 +91,9 @@ class Case:
             return self._drain(items, step, total, "jpeg" in self.workload.columns.values())
 
     def _drain(self, items, step, total, has_images):
-        start, count = time.perf_counter(), 0
-        # A first epoch of compressed data begins with a wait for its shards, which a short read would overstate.
+        """Time an epoch. One that is cut short is taken to go on at the pace that it had after its start."""
+        start, count, started = time.perf_counter(), 0, 0.0
+        # In a first epoch of compressed data, the waits for shards may come after the start.
         patience = self.patience * (3 if self.codec else 1)
         for count, item in enumerate(items, 1):
             # mosaicml-streaming leaves an image's pixels to be decoded later.
@@ -92,8 +101,11 @@ class Case:
                 getattr(item["image"], "load", int)()
             elif has_images:
                 [image.load() for image in item["image"] if hasattr(image, "load")]
-            if (step > 1 or not count & 63) and (elapsed := time.perf_counter() - start) > patience:
-                return min(count * step, total) / elapsed
+            if count <= _FIRST_ITEMS:
+                started = time.perf_counter()
+            elif (step > 1 or not count & 63) and (elapsed := time.perf_counter() - started) > patience:
+                whole = max((total / step - _FIRST_ITEMS) / (count - _FIRST_ITEMS), 1)
+                return total / (started - start + elapsed * whole)
         assert 0 <= count * step - total < 3 * step
         return total / (time.perf_counter() - start)
 
@@ -101,15 +113,12 @@ class Case:
         """A read that is cut short leaves threads behind that slow the next, so a large case gets a fork for each."""
         return in_a_fork(action) if self.copies > 1 else action()
 
-    def compare(self, libraries, task, rounds):
-        """Return each library's median, and the median of our ratios to the fastest peer."""
-        rates = {library: [] for library in libraries}
-        ratios = []
-        for _ in range(rounds):
-            ours, *peers = found = [self.apart(partial(self.measure, library, task)) for library in libraries]
-            ratios.append(ours / max(peers))
-            for library, value in zip(libraries, found):
-                rates[library].append(value)
+    def rounds(self, libraries, task, limits):
+        """Yield, round after round, the rate of each library and of each limit, all timed in turn."""
+        while True:
+            ours = self.apart(partial(self.measure, libraries[0], task))
+            bounds = list(map(self.apart, limits))
+            peers = {each: self.apart(partial(self.measure, each, task)) for each in libraries[1:]}
+            yield Round(ours, peers, bounds)
             # A peer at under half the speed of another cannot change the ratio, and takes most of the time.
-            libraries = [libraries[0], *(each for each, own in zip(libraries[1:], peers) if own > max(peers) / 2)]
-        return [median(values) for values in rates.values()], median(ratios)
+            libraries = [libraries[0], *(each for each, own in peers.items() if own > max(peers.values()) / 2)]

@@ -3,8 +3,10 @@
 import gc
 import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -55,6 +57,34 @@ def cost(name, feature, plain, after=None):
     row(name, *[*cells, ""][:2])
 
 
+def least(name, extra, plain):
+    """Report work that a feature cannot avoid, as a share of the time without it."""
+    row(name, f"{median(extra() / each_sample(plain) for _ in range(ROUNDS)):+.0%}", "")
+
+
+def least_for_expand(samples):
+    """Seconds to make a sample's dict from values at hand, pass it through `expand`, and take the values out again."""
+    names, expand = list(samples[0]), partial(PassThrough.expand, None)
+    first, second, third = names
+    columns = [[sample[name] for sample in samples[:256]] for name in names]
+
+    def batch():
+        outputs = [out for a, b, c in zip(*columns) for out in expand({first: a, second: b, third: c}, None)]
+        return [[output[name] for output in outputs] for name in names]
+
+    return median(seconds(batch) for _ in range(99)) / 256
+
+
+def least_for_one_value(folder):
+    """Return a timer of the seconds to fetch eight bytes of a sample at random, from one map of all the shards."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.writelines(map(Path.read_bytes, Path(folder).glob("*.mds")))
+        file.flush()
+        words = np.memmap(file, np.int64, "r", shape=file.tell() // 8)
+    places = np.random.default_rng(0).permutation(SAMPLES) * (len(words) // SAMPLES)
+    return lambda: seconds(partial(words.take, places)) / SAMPLES
+
+
 def main():
     workload = WORKLOADS["JSON lists"]
     samples, columns = workload.samples(SAMPLES), workload.columns
@@ -66,16 +96,19 @@ def main():
         cost("Ten weighted streams", loader(streams=streams), plain)
         expanding, overriding = (loader(kind, local=f"{root}/plain") for kind in (PassThrough, Overriding))
         cost("A pass-through `expand`", expanding, plain)
-        cost("The same, against a pass-through `__getitem__`", expanding, overriding)
+        least("The least that it could cost", partial(least_for_expand, samples), plain)
+        cost("`expand`, against a pass-through `__getitem__`", expanding, overriding)
         cost("A subset of half", StreamingDataLoader(plain.dataset.subset(np.arange(0, SAMPLES, 2)), 256), plain)
         saving = loader(local=f"{root}/plain")
         cost("`state_dict()` after every batch", saving, plain, saving.state_dict)
         padding = {f"text{n}": "x" * 100 for n in range(10)}
         wide = write(f"{root}/wide", columns | dict.fromkeys(padding, "str"), (s | padding for s in samples))
         alone = write(f"{root}/alone", {"label": "int64"}, samples)
-        narrowed = loader(local=wide, columns=["label"])
-        cost("One integer of 13 columns, against that alone", narrowed, loader(local=alone))
-        cost("The same, against all 13", narrowed, loader(local=wide))
+        narrowed, narrow = loader(local=wide, columns=["label"]), loader(local=alone)
+        cost("One integer of 13 columns, against that alone", narrowed, narrow)
+        far, near = map(least_for_one_value, (wide, alone))
+        least("The least that it could cost", lambda: far() - near(), narrow)
+        cost("One integer, against all 13 columns", narrowed, loader(local=wide))
         large = loader(local=write(f"{root}/large", columns, samples * 10))
         cost("Ten times the samples", large, plain)
         gaps, memory = [], []

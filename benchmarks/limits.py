@@ -19,10 +19,6 @@ from benchmarks.timing import seconds
 from mdsformat import RandomAccessDataset
 
 
-def _rate(count, action):
-    return count / median(seconds(action) for _ in range(3))
-
-
 def _on_two_threads(function, items):
     with ThreadPoolExecutor(2) as pool:
         for _ in pool.map(function, items):
@@ -73,12 +69,12 @@ def limit(task, folder, samples, with_files=False):
     dataset = RandomAccessDataset(folder)
     paths = [Path(folder, shard.files[0].basename) for shard in dataset.shards]
     if task != "write" and "image" in samples[0]:
-        some = samples[:1000]
-        return _rate(len(some), lambda: [Image.open(io.BytesIO(s["image"])).load() and None for s in some])
+        some = samples[:3000]
+        return len(some) / seconds(lambda: [Image.open(io.BytesIO(s["image"])).load() and None for s in some])
     is_packed = dataset.shards[0].compression
     if task != "write" and not is_packed:
         count = max(len(dataset) // 5, 1000) if task == "random access" else len(dataset)
-        return 1 / (median(_copying(paths, count) for _ in range(3)) + _making(samples[:256]))
+        return 1 / (_copying(paths, count) + _making(samples[:256]))
     count, files = int(dataset.samples_per_shard[:8].sum()), list(map(Path.read_bytes, paths[:8]))
     if task != "write":
         work = _inflated
@@ -88,4 +84,4 @@ def limit(task, folder, samples, with_files=False):
         work, with_files = lambda data: [data], True
     with tempfile.TemporaryDirectory(dir=Path(folder).parent) as out:
         finish = partial(_store, out) if with_files else list
-        return _rate(count, lambda: _on_two_threads(lambda data: finish(work(data)) and None, files))
+        return count / seconds(lambda: _on_two_threads(lambda data: finish(work(data)) and None, files))

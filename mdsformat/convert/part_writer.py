@@ -112,8 +112,7 @@ class PartWriter:
             sink.check_fits(*encoded.longest)
         except EncodeError as error:
             raise batch.located(error) from error.__cause__
-        for data, offsets in encoded.records():
-            sink.add_many(data, offsets)
+        sink.add_many(encoded.records())
 
     def saw(self, batch: Batch) -> None:
         self._seen.update(batch.columns.keys() - batch.absent)
@@ -148,7 +147,7 @@ class PartWriter:
     def write_stored(self, config: ShardConfig, data: memoryview, offsets: NDArray[np.int64]) -> None:
         """Copy samples out of another shard, without decoding them."""
         self._seen.update(config.column_names)
-        self._open(self._target.options.config_like(config)).add_many(data, offsets)
+        self._open(self._target.options.config_like(config)).add_many([(data, offsets)])
 
     def _filled(self, columns: Mapping[str, Any], missing: Any) -> dict[str, Any]:
         return {name: columns.get(name, missing) for name in self._columns}

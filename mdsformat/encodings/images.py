@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from io import BytesIO
-from itertools import chain
 from typing import Any
 
 from mdsformat.encodings.base import Encoding, refuse

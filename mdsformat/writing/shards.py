@@ -3,7 +3,7 @@
 import threading
 from array import array
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 
@@ -21,8 +21,8 @@ from mdsformat.format.quantities import parse_bytes
 from mdsformat.writing.backlog import Backlog
 from mdsformat.writing.slabs import Slabs
 
-# Samples are gathered into pieces of this size, so that small ones do not each cost an object until the shard ends.
-_PIECE = 1 << 18
+# Samples are gathered into pieces up to this size, so that small ones do not each cost an object for long.
+_PIECE, _PIECE_SAMPLES = 1 << 18, 1024
 
 
 @dataclass(frozen=True)
@@ -111,16 +111,20 @@ class ShardSink:
                 self._slabs.append(self._pieces, data)
                 self._lengths += lengths
                 self._used += len(data)
-        self.backlog.slack = min(self._room(), _PIECE)
+        mean = self._used // max(len(self._lengths), 1) + 4
+        self.backlog.slack = min(self._room(), _PIECE, _PIECE_SAMPLES * mean)
 
     def _room(self) -> int:
         return self._capacity - self._used - 4 * len(self._lengths)
 
-    def add_many(self, data: memoryview, offsets: NDArray[np.int64]) -> None:
-        """Add the samples that lie between consecutive `offsets` in `data`, which must not change afterwards."""
+    def add_many(self, runs: Iterable[tuple[memoryview, NDArray[np.int64]]]) -> None:
+        """Add the samples between each run's offsets, and no others among them. Their memory must not change."""
         self.settle()
-        self._spread(data, offsets)
-        self.backlog.passed += len(offsets) - 1
+        count = 0
+        for data, offsets in runs:
+            self._spread(data, offsets)
+            count += len(offsets) - 1
+        self.backlog.passed += count
         self.backlog.slack = 0
 
     def _spread(self, data: memoryview, offsets: NDArray[np.int64]) -> None:

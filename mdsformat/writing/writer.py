@@ -108,8 +108,7 @@ class MDSWriter:
         encoded = EncodedBatch(self._encoder, batch, self.num_samples)
         self._sink.check_fits(*encoded.longest)
         with self._changing():
-            for data, offsets in encoded.records():
-                self._sink.add_many(data, offsets)
+            self._sink.add_many(encoded.records())
 
     def finish(self) -> None:
         """Store the last shard and publish the index."""

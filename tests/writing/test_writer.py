@@ -1,7 +1,10 @@
 import errno
 import os
 import threading
+import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -9,6 +12,9 @@ import zstandard
 
 from mdsformat import ConfigError, EncodeError, ExistsError, MDSWriter, RandomAccessDataset, StorageError, verify
 from mdsformat.writing import shards
+from mdsformat.writing.backlog import Backlog
+from mdsformat.writing.batches import EncodedBatch
+from mdsformat.writing.transaction import Transaction
 from tests.support import COLUMNS, files, python, row, stored_ids, write, write_ids
 
 KILLED = """
@@ -138,6 +144,64 @@ def test_threads_can_share_a_writer(tmp_path):
         [thread.start() for thread in work]
         [thread.join() for thread in work]
     assert sorted(stored_ids(tmp_path)) == list(range(8000))
+
+
+@pytest.mark.parametrize("finished_first", [True, False])
+def test_a_write_that_races_finish_is_either_stored_or_refused(tmp_path, monkeypatch, finished_first):
+    writer, put = MDSWriter(columns=COLUMNS, out=tmp_path), Backlog.put
+    writer.write(row(0))
+
+    def racing(backlog, record):
+        if finished_first:
+            writer.finish()
+        is_due = put(backlog, record)
+        writer.finish()
+        return is_due
+
+    monkeypatch.setattr(Backlog, "put", racing)
+    with pytest.raises(StorageError, match="has finished") if finished_first else nullcontext():
+        writer.write(row(1))
+    assert stored_ids(tmp_path) == ([0] if finished_first else [0, 1])
+    assert writer.num_samples == len(stored_ids(tmp_path))
+
+
+def test_a_batch_stays_together_while_another_thread_writes(tmp_path, monkeypatch):
+    records, late = EncodedBatch.records, []
+    with MDSWriter(columns={"x": "bytes"}, out=tmp_path) as writer, ThreadPoolExecutor(1) as pool:
+
+        def racing(batch):
+            first, *rest = records(batch)
+            yield first
+            before = writer.num_samples
+            late.append(pool.submit(writer.write, {"x": b"late"}))
+            while writer.num_samples == before:
+                time.sleep(0.001)
+            assert rest
+            yield from rest
+
+        monkeypatch.setattr(EncodedBatch, "records", racing)
+        writer.write_batch({"x": [bytes(1 << 20)] * 9})
+        late[0].result()
+    assert [len(sample["x"]) for sample in RandomAccessDataset(tmp_path)] == [1 << 20] * 9 + [4]
+
+
+def test_a_write_while_the_last_shard_is_stored_is_refused(tmp_path, monkeypatch):
+    writer, publish, late = MDSWriter(columns=COLUMNS, out=tmp_path), Transaction.publish, []
+    for number in range(3):
+        writer.write(row(number))
+
+    with ThreadPoolExecutor(1) as pool:
+
+        def racing(*arguments):
+            late.append(pool.submit(writer.write, row(3)))
+            while writer.num_samples == 3:
+                time.sleep(0.001)
+            publish(*arguments)
+
+        monkeypatch.setattr(Transaction, "publish", racing)
+        writer.finish()
+    assert isinstance(late[0].exception(), StorageError)
+    assert stored_ids(tmp_path) == [0, 1, 2]
 
 
 @pytest.mark.parametrize(
