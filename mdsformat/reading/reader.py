@@ -65,7 +65,9 @@ class Reader:
         self._introduced = False
         encodings = [own for decoder in self._decoders for own in decoder.encodings.values()]
         self.is_light = all(own.light for own in encodings)
-        self._block = _PACKED_BLOCK_SAMPLES if all(isinstance(own, Packed) for own in encodings) else _BLOCK_SAMPLES
+        is_packed = all(isinstance(own, Packed) for own in encodings)
+        self._block = _PACKED_BLOCK_SAMPLES if is_packed else _BLOCK_SAMPLES
+        self._most_decoded = max(sum(own.size or 0 for own in encodings), 1) if is_packed else _BLOCK_BYTES
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reader, (self.catalog,)
@@ -124,7 +126,7 @@ class Reader:
             stage = min(_STAGE_BYTES // size, longest)
             if len(self.catalog) > MAX_MAPS // 2 and len(np.unique(shards)) > MAX_MAPS // 2:
                 stage = min(stage, MAX_MAPS // 2)
-            fitting = max(_BLOCK_BYTES // size, 4)
+            fitting = max(_BLOCK_BYTES // min(size, self._most_decoded), 4)
             if not self.is_light:
                 fitting = min(fitting, max(_HEAVY_BLOCK_BYTES // size, _HEAVY_BLOCK_SAMPLES))
             step = max(min(fitting, self._block, stage) // unit, 1) * unit
