@@ -6,7 +6,7 @@ import struct
 import sys
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import repeat
+from itertools import pairwise, repeat
 from operator import attrgetter
 from typing import Any
 
@@ -35,6 +35,8 @@ def pack_shape(shape: tuple[int, ...]) -> bytes:
 # By the byte that begins a shape.
 _SHAPES = [struct.Struct(f"<x{code >> 2}{'BHIQ'[code & 3]}") for code in range(256)]
 _SHAPE_SIZES = np.array([layout.size for layout in _SHAPES])
+# Of the four bytes after it, those that hold a vector's length. Zero for any other shape.
+_LENGTH_MASKS = np.array([{"<x1B": 0xFF, "<x1H": 0xFFFF, "<x1I": 0xFFFFFFFF}.get(s.format, 0) for s in _SHAPES], "i8")
 _NBYTES = attrgetter("nbytes")
 
 
@@ -117,6 +119,8 @@ class Array(Encoding):
         at, view = int(self.dtype is None), block.view
         codes = block.gather(0, at + 1)
         values = block.after(_SHAPE_SIZES[codes[:, at]] + at)
+        if stack and (sliced := self._sliced(block, codes, values)):
+            return sliced
         dtypes = map(_DTYPE_OF.__getitem__, codes[:, 0].tolist()) if at else repeat(self.dtype)
         arrays = [
             np.ndarray(_SHAPES[code].unpack_from(view, start), dtype, bytearray(view[a:b]))
@@ -143,6 +147,18 @@ class Array(Encoding):
             return None
         memory = bytearray().join(block.after(heads.shape[1]).cut(views=True))
         return np.frombuffer(memory, first.dtype).reshape(len(sizes), *first.shape)
+
+    def _sliced(self, block: Block, codes: NDArray[np.uint8], values: Block) -> list[NDArray[Any]] | None:
+        """Cut a batch's vectors of one dtype out of a single copy, which takes half as long as making each."""
+        masks, at = _LENGTH_MASKS[codes[:, -1]], codes.shape[1]
+        if not masks.all() or (codes[:, :-1] != codes[0, :-1]).any() or (block.ends - block.starts).min() < at + 4:
+            return None
+        dtype = _DTYPE_OF[codes[0, 0]] if self.dtype is None else self.dtype
+        lengths = block.gather(at, 4).view("<u4")[:, 0] & masks
+        if (lengths * dtype.itemsize != values.ends - values.starts).any():
+            return None
+        flat = np.frombuffer(bytearray().join(values.cut(views=True)), dtype)
+        return [flat[a:b] for a, b in pairwise([0, *lengths.cumsum().tolist()])]
 
 
 class FixedArray(Packed):

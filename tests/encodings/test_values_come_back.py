@@ -80,12 +80,24 @@ def test_plain_and_bulk_forms_give_the_value_back(name, data):
 
 
 @pytest.mark.parametrize("name", ["ndarray", "ndarray:int16"])
-@pytest.mark.parametrize("stack", [False, True])
+@given(st.lists(st.tuples(st.sampled_from([0, 1, 2, 255, 256, 65536]), st.booleans()), min_size=1, max_size=5))
+def test_vectors_of_a_batch_come_back_and_do_not_overlap(name, kinds):
+    encoding = get_encoding(name)
+    values = [np.arange(size).astype("u2" if other and name == "ndarray" else "i2") for size, other in kinds]
+    values.append(np.arange(7, dtype="i2"))
+    found = in_place(encoding, list(map(encoding.encode, values)), stack=True)
+    for array, value in zip(found, values, strict=True):
+        assert same(array, value) and array.flags.aligned
+        array.fill(9)
+
+
+@pytest.mark.parametrize("name", ["ndarray", "ndarray:int16"])
+@pytest.mark.parametrize(("stack", "ragged"), [(False, False), (True, False), (True, True)])
 @given(st.sampled_from([(), (0,), (2, 3), (300,)]), st.integers(0, 5), st.binary(max_size=2), st.integers(0, 2))
-def test_a_damaged_array_fails_in_bulk_as_it_does_alone(name, stack, shape, at, junk, cut):
+def test_a_damaged_array_fails_in_bulk_as_it_does_alone(name, stack, ragged, shape, at, junk, cut):
     encoding = get_encoding(name)
     good = encoding.encode(np.ones(shape, np.int16))
-    items = [good, good[:at] + junk + good[at + cut :], good]
+    items = [good, good[:at] + junk + good[at + cut :], encoding.encode(np.ones(5, np.int16)) if ragged else good]
     errors = ValueError, TypeError, LookupError, struct.error
     try:
         expected = [encoding.decode(item) for item in items]
@@ -230,3 +242,13 @@ def test_image_files_are_stored_as_they_are_unless_edited(tmp_path):
 def test_lossless_images(name):
     image, encoding = Image.open(io.BytesIO(picture("PNG"))), get_encoding(f"list[{name}]")
     assert [found.tobytes() for found in encoding.decode(encoding.encode([image, image]))] == [image.tobytes()] * 2
+
+
+def test_images_that_threads_share_keep_their_order_and_their_errors(monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 4)
+    png, pixels = get_encoding("png"), np.random.default_rng(0).integers(256, size=(24, 80, 80, 3), dtype=np.uint8)
+    items = [png.encode(Image.fromarray(each)) for each in pixels]
+    assert same(np.stack(png.decode_many(items)), pixels)
+    for at in (0, 1, 23):
+        with pytest.raises(OSError, match="truncated"):
+            png.decode_many([*items[:at], items[at][:9000], *items[at + 1 :]])
