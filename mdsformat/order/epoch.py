@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mdsformat.order.arithmetic import Ints, Keys, collapsed, even_part, mix, permute, scale
+from mdsformat.order.arithmetic import Ints, Keys, collapsed, even_part, mix, part_of, permute, scale
 from mdsformat.order.mixing import interleave_device_batches, interleave_rows
 
 _SHARDS, _WINDOWS, _PICKS, _STREAMS = range(4)
@@ -88,7 +88,7 @@ class EpochOrder:
         length = np.where(selecting, self._rest[stream], self._sizes[stream])
         place = self._shuffled(place, length, stream, round_)
         place += self._bases[stream + selecting * len(self._sizes)]
-        row = np.searchsorted(self._starts, place, "right") - 1
+        row = part_of(self._starts, place)
         shard, offset = self._shards[row], place - self._starts[row]
         if selecting.any():
             selecting = np.broadcast_to(selecting, shard.shape)
@@ -103,7 +103,7 @@ class EpochOrder:
             return np.zeros(1, np.int64), positions
         if not self._sampling.interleave:
             starts = np.cumsum(draws) - draws
-            stream = np.searchsorted(starts, positions, "right") - 1
+            stream = part_of(starts, positions)
             return stream, positions - starts[stream]
         (batch_size, world_size), key = self._batch, mix(self._key, _STREAMS)
         if batching == "device_per_stream":

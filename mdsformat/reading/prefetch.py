@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from mdsformat.errors import ConfigError
-from mdsformat.order.arithmetic import Ints
+from mdsformat.order.arithmetic import Ints, part_of
 from mdsformat.reading.catalog import Catalog
 from mdsformat.reading.maps import release_cached
 from mdsformat.storage.budget import Demand, NoRoomError
@@ -73,7 +73,7 @@ class Prefetcher:
             # The reader works out the same order, and meets the same error.
             self._exhausted = True
             return
-        shards, firsts = np.unique(np.searchsorted(self._catalog.first_sample, ids, "right") - 1, return_index=True)
+        shards, firsts = np.unique(part_of(self._catalog.first_sample, ids), return_index=True)
         for first, shard in sorted(zip((firsts + self._planned).tolist(), shards.tolist())):
             if not self._catalog.cached_bytes[shard]:
                 continue

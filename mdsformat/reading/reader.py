@@ -14,7 +14,7 @@ from mdsformat.encodings.block import Block, address_of
 from mdsformat.format.allocator import keep_freed_memory
 from mdsformat.format.decoder import SampleDecoder
 from mdsformat.format.shard import check_shard
-from mdsformat.order.arithmetic import Ints
+from mdsformat.order.arithmetic import Ints, part_of
 from mdsformat.reading.catalog import Catalog
 from mdsformat.reading.maps import MAX_MAPS, OpenShard, OpenShards, release_cached
 from mdsformat.reading.prefetch import Prefetcher
@@ -121,7 +121,7 @@ class Reader:
         self._introduced = self._introduced or introduce_to_torch()
         longest = max(prefetcher.horizon // 4, 1) if prefetcher else 1 << 62
         for ids in pieces:
-            shards = np.searchsorted(self.catalog.first_sample, ids, "right") - 1
+            shards = part_of(self.catalog.first_sample, ids)
             size = max(int(self._sample_bytes[shards].sum()) // max(len(ids), 1), 1)
             stage = min(_STAGE_BYTES // size, longest)
             if len(self.catalog) > MAX_MAPS // 2 and len(np.unique(shards)) > MAX_MAPS // 2:

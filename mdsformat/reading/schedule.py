@@ -11,7 +11,7 @@ import numpy as np
 from mdsformat.errors import ConfigError
 from mdsformat.format import hashes
 from mdsformat.format.quantities import format_bytes
-from mdsformat.order.arithmetic import Ints
+from mdsformat.order.arithmetic import Ints, part_of
 from mdsformat.order.epoch import EpochOrder, Population, Sampling, Shuffle
 from mdsformat.order.steps import Steps
 from mdsformat.order.weights import Weight, count_draws, whole_batches
@@ -85,7 +85,7 @@ class Schedule:
 
     def narrowed(self, members: Ints) -> "Schedule":
         """Weights that count samples shrink with the dataset; relative ones stay."""
-        streams = self._catalog.stream_of[np.searchsorted(self._catalog.first_sample, members, "right") - 1]
+        streams = self._catalog.stream_of[part_of(self._catalog.first_sample, members)]
         new, old = np.bincount(streams, minlength=len(self.draws)).tolist(), self.stream_sizes.tolist()
         weights = tuple(
             dataclasses.replace(

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mdsformat.order.arithmetic import mix, permute, scale
+from mdsformat.order.arithmetic import mix, part_of, permute, scale
 from mdsformat.order.epoch import EpochOrder, Population, Sampling, Shuffle
 from mdsformat.order.mixing import interleave
 from mdsformat.order.steps import REMAINDERS, Steps
@@ -26,6 +26,13 @@ def test_permute_is_a_permutation(size, key):
 def test_scale_is_exact_past_64_bits(numbers):
     a, b, n = numbers
     assert scale(np.array([a]), np.array([b]), np.array([n])).tolist() == [a * b // n]
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=70).filter(any), st.sampled_from([5, 3000]))
+def test_each_value_is_found_in_its_part_and_never_in_an_empty_one(sizes, count):
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    values = np.random.default_rng(0).integers(len(owners), size=count)
+    assert part_of(np.cumsum(sizes) - sizes, values).tolist() == owners[values].tolist()
 
 
 @given(st.lists(st.integers(0, 300), min_size=1, max_size=9).filter(any))
