@@ -112,15 +112,18 @@ class CacheFolder:
             return map_file(file.fileno(), stat.st_size)
         return None
 
-    def store(self, path: Path, identity: str, files: dict[str, Iterable[Buffer]], reserved: int) -> None:
-        """Write a shard's files, the uncompressed one first. None is visible unless all pass their checks."""
+    def store(self, path: Path, identity: str, files: dict[str, Iterable[Buffer]], reserved: int, digest: str) -> None:
+        """Write a shard's files, the uncompressed one first. None is visible unless all pass their checks.
+
+        `digest` is that one's xxh3_64 if its check holds it to that, and otherwise empty.
+        """
         receipt, state, moves = Receipt(reserved, identity=identity), xxhash.xxh3_64(), dict[Path, Path]()
         for (name, pieces), partial in zip(files.items(), receipts.partial_paths(path)):
             try:
                 with open(partial, "wb") as file:
                     for piece in pieces:
                         file.write(piece)
-                        if not moves:
+                        if not moves and not digest:
                             state.update(piece)
                 # A file that someone else put under the shard's name stays; ours goes beside the receipt.
                 if os.path.lexists(self.path / name):
@@ -130,7 +133,7 @@ class CacheFolder:
                 raise CacheError(f"cannot cache {name} in {self.path}: {error.strerror}") from None
             receipt.files[name], moves[partial] = partial.stat().st_ino, self.path / name
         receipt.modified = next(iter(moves)).stat().st_mtime_ns
-        receipt.digest, receipt.checked = state.hexdigest(), max(time.time_ns(), self.opened)
+        receipt.digest, receipt.checked = digest or state.hexdigest(), max(time.time_ns(), self.opened)
         receipts.write_receipt(path, receipt)
         for partial, final in moves.items():
             partial.replace(final)

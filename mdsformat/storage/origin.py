@@ -179,7 +179,8 @@ class Origin:
             }
             if keep_zip and file is not raw:
                 files[file.basename] = [data]
-            self.cache.store(receipt, identity, files, size + OVERHEAD)
+            digest = raw.hashes[algorithm].lower() if algorithm == "xxh3_64" else ""
+            self.cache.store(receipt, identity, files, size + OVERHEAD, digest)
 
         if isinstance(folder := self.store, FolderStore) and not self.is_remote:
             first_present(info, lambda file: accept(file, folder.map(file.basename)))

@@ -104,8 +104,9 @@ def test_final_answers_fail_at_once_and_show_no_credentials(web, status, error):
     assert "hunter2" not in str(raised.getrepr(style="native", chain=True)).replace('token=hunter2"', "")
 
 
-def test_each_shard_is_downloaded_once_and_again_only_if_damaged(web, tmp_path):
-    write_ids(web.folder, 100)
+@pytest.mark.parametrize("hashes", [None, ["sha1"]])
+def test_each_shard_is_downloaded_once_and_again_only_if_damaged(web, tmp_path, hashes):
+    write_ids(web.folder, 100, hashes=hashes)
     for _ in range(2):
         dataset = StreamingDataset(remote=web.url, local=tmp_path / "cache", shuffle=True)
         assert len(list(StreamingDataLoader(dataset, 5, num_workers=2))) == 20
