@@ -81,7 +81,7 @@ def limit(task, folder, samples, with_files=False):
     elif is_packed:
         files, work = list(map(zstandard.decompress, files)), lambda data: [zstandard.compress(data)]
     else:
-        # As much as the timed write. A little would fit in memory that was just freed, which can be twice as fast.
+        # About the whole dataset. A little would fit in memory that was just freed, which can be twice as fast.
         laps = max(len(paths) // len(files), 1)
         count, files, work, with_files = count * laps, files * laps, lambda data: [data], True
     with tempfile.TemporaryDirectory(dir=Path(folder).parent) as out:
