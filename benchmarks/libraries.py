@@ -33,6 +33,11 @@ def _by_column(samples):
     return {name: [sample[name] for sample in samples] for name in samples[0]}
 
 
+def _pins():
+    """Batches are pinned where there is a GPU, as in training. Its driver starts here, outside the timing."""
+    return torch.accelerator.is_available() and torch.zeros(1).pin_memory().is_pinned()
+
+
 def _each_value(samples, kind, change):
     """Change the values of one type, once for each distinct sample."""
     if not any(isinstance(value, kind) for value in samples[0].values()):
@@ -76,7 +81,7 @@ class Ours:
     def loader(self, dataset, workers, plain=False, ragged=False):
         kind = torch.utils.data.DataLoader if plain else self.module.StreamingDataLoader
         collate = _by_column if ragged and self.module is not mdsformat else None
-        return kind(dataset, batch_size=BATCH, num_workers=workers, collate_fn=collate)
+        return kind(dataset, batch_size=BATCH, num_workers=workers, collate_fn=collate, pin_memory=_pins())
 
 
 class Mosaic(Ours):
@@ -145,7 +150,9 @@ class HuggingFace(Ours):
         return _Batches(dataset.with_format("numpy") if has_arrays else dataset)
 
     def loader(self, dataset, workers, plain=False, ragged=False):
-        return torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=workers, collate_fn=dict)
+        return torch.utils.data.DataLoader(
+            dataset, batch_size=None, num_workers=workers, collate_fn=dict, pin_memory=_pins()
+        )
 
 
 class _Batches:

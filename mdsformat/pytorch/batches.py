@@ -10,7 +10,7 @@ from torch.utils.data import Dataset, get_worker_info
 
 from mdsformat.errors import StateError
 from mdsformat.pytorch import bundles, transport
-from mdsformat.pytorch.collation import by_column, collate
+from mdsformat.pytorch.collation import by_column, collate, leaving
 from mdsformat.pytorch.dataset import StreamingDataset
 from mdsformat.pytorch.passes import Assignment, WorkerProgress
 from mdsformat.pytorch.state import WorkerPosition
@@ -46,7 +46,10 @@ class BatchMaker:
         if size := self.samples_per_bundle(assignment):
             send = partial(bundles.send, self.dataset._reader, assignment.batching.size)
             return map(send, self.dataset._blocks(assignment, size))
-        return map(transport.send, self.batches(assignment))
+        return (
+            transport.send((leaving(batch) if type(batch) is dict else batch, position))
+            for batch, position in self.batches(assignment)
+        )
 
     def _collate(self, samples: list[Any]) -> Any:
         return self.collate_fn(samples if self.batched else samples[0])

@@ -16,8 +16,9 @@ from torch._utils import ExceptionWrapper
 from mdsformat.encodings.block import Block
 from mdsformat.format.decoder import SampleDecoder
 from mdsformat.pytorch import transport
-from mdsformat.pytorch.collation import by_column, cut_columns
+from mdsformat.pytorch.collation import by_column, cut_columns, leaving
 from mdsformat.pytorch.passes import Assignment
+from mdsformat.pytorch.pinning import for_loader
 from mdsformat.reading.reader import Located, Reader, name_sample
 
 # Each trip through torch's queues costs as much as decoding some hundreds of samples.
@@ -49,7 +50,7 @@ def send(reader: Reader, batch_size: int | None, located: Located) -> transport.
     ids, shards, block = located
     if (decoder := reader.decoder_of(located)) is None:
         batches = list(by_column(reader, batch_size or len(ids), located))
-        return transport.send(batches if batch_size else batches[0])
+        return transport.send(batches if batch_size else leaving(batches[0]))
     files = {number: reader.files[number] for number in set(shards.tolist())}
     # This goes before the samples. In the pipe it would have the receiver wait for the worker to send the rest.
     table = np.array([ids, shards, ids - reader.catalog.first_sample[shards], (block.ends - block.starts).cumsum()])
@@ -76,7 +77,7 @@ def _unpack(decoder: SampleDecoder, batch_size: int | None, count: int, files: d
     if batch_size:
         return chain.from_iterable(map(decode, range(0, count, step)))
     try:
-        return next(decode(0))
+        return for_loader(next(decode(0)).items())
     except Exception:
         # Torch's loader raises this in its turn. An error while unpickling would leave it waiting for the batch.
         return ExceptionWrapper(where="while decoding a batch from a worker")  # type: ignore[no-untyped-call]

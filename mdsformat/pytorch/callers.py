@@ -62,3 +62,13 @@ def refuse_second_sharding(world_size: int) -> None:
 def reads_one_ahead() -> bool:
     """Lightning holds one batch back from a loader that has no length."""
     return any(frame.f_code.co_qualname == "_PrefetchDataFetcher.__iter__" for frame in _frames())
+
+
+def pins_memory() -> bool:
+    """Tell whether a `DataLoader` is going to pin the batch that is being made or unpickled."""
+    for frame in _frames():
+        if frame.f_code.co_name == "_pin_memory_loop":
+            return True
+        if frame.f_code.co_name == "_next_data":
+            return bool(getattr(frame.f_locals.get("self"), "_pin_memory", False))
+    return False

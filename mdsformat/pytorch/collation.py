@@ -10,6 +10,7 @@ from torch.utils.data import get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from mdsformat.errors import ConfigError
+from mdsformat.pytorch.pinning import for_loader
 from mdsformat.pytorch.transport import WorkerBatch
 from mdsformat.reading.reader import Located, Reader
 from mdsformat.reading.sample import Sample
@@ -87,7 +88,7 @@ def cut_columns(columns: dict[str, Any], samples: int, size: int) -> Iterator[di
 
 def leaving(batch: dict[str, Any]) -> dict[str, Any]:
     """Make a batch ready for torch's own loader to hand on."""
-    return batch if get_worker_info() is None else WorkerBatch(batch)
+    return for_loader(batch.items()) if get_worker_info() is None else WorkerBatch(batch)
 
 
 def _collate_samples(samples: Sequence[Sample], *, collate_fn_map: Any = None) -> dict[str, Any]:

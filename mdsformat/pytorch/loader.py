@@ -3,12 +3,11 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import cycle, islice
+from itertools import cycle, islice, repeat
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, default_convert
-from torch.utils.data._utils.pin_memory import pin_memory
 
 from mdsformat.errors import ConfigError, StateError, UnknownLengthError
 from mdsformat.pytorch import bundles, callers
@@ -19,6 +18,7 @@ from mdsformat.pytorch.clock import Start
 from mdsformat.pytorch.collation import collate
 from mdsformat.pytorch.dataset import StreamingDataset
 from mdsformat.pytorch.passes import Assignment
+from mdsformat.pytorch.pinning import can_pin, pinned
 from mdsformat.pytorch.ranks import vote
 from mdsformat.pytorch.state import WorkerPosition, Workers
 from mdsformat.reading.schedule import Batching, Schedule
@@ -182,24 +182,24 @@ class StreamingDataLoader(DataLoader[Any]):
     def _deliveries(self, assignments: list[Assignment], total: int | None) -> Iterator[Delivery | None]:
         batched = self.batch_size is not None
         maker = BatchMaker(self.dataset, self.collate_fn or default_convert, batched, self.drop_last)
-        found = self._from_workers(maker, assignments, total) if self.num_workers else maker.batches(assignments[0])
-        if not (self.pin_memory and torch.accelerator.is_available()):
-            return found
-        return (delivery and (pin_memory(delivery[0]), delivery[1]) for delivery in found)  # type: ignore[no-untyped-call]
+        pins = self.pin_memory and can_pin()
+        if not self.num_workers:
+            found = maker.batches(assignments[0])
+        elif total is None or not maker.samples_per_bundle(assignments[0]):
+            # These arrive whole, so torch's thread can unpickle and pin them while this one trains.
+            return self._arrivals(maker, assignments, total, pins)
+        else:
+            arrivals = self._arrivals(maker, assignments, None, False)
+            found = zip(bundles.in_step_order(arrivals, len(assignments), total), repeat(None))
+        return ((pinned(batch), position) for batch, position in found) if pins else found
 
-    def _from_workers(
-        self, maker: BatchMaker, assignments: list[Assignment], total: int | None
-    ) -> Iterator[Delivery | None]:
-        if total is None or not maker.samples_per_bundle(assignments[0]):
-            return self._arrivals(maker, assignments, total)
-        batches = bundles.in_step_order(self._arrivals(maker, assignments, None), len(assignments), total)
-        return ((batch, None) for batch in batches)
-
-    def _arrivals(self, maker: BatchMaker, assignments: list[Assignment], total: int | None) -> Iterator[Any]:
+    def _arrivals(
+        self, maker: BatchMaker, assignments: list[Assignment], total: int | None, pins: bool
+    ) -> Iterator[Any]:
         """Yield each worker's message in turn, or None for a worker that has finished."""
         if self._pool is None:
             source, jobs = BatchSource(maker, self.worker_init_fn), Jobs()
-            settings = {name: getattr(self, name) for name in _PASSED_ON}
+            settings: Any = {name: getattr(self, name) for name in _PASSED_ON} | {"pin_memory": pins}
             loader = DataLoader(
                 source, None, sampler=jobs, collate_fn=_unchanged, worker_init_fn=start_worker, **settings
             )

@@ -19,6 +19,7 @@ import torch
 
 from mdsformat.encodings.base import Buffer
 from mdsformat.pytorch.mailbox import Outbox, collect
+from mdsformat.pytorch.pinning import for_loader
 
 # The pipe is as fast up to here.
 _SMALL_MESSAGE = 1 << 14
@@ -38,7 +39,7 @@ class Call:
 
 
 class WorkerBatch(dict[str, Any]):
-    """A batch on its way out of a worker of torch's own loader. It arrives as a dict."""
+    """A batch on its way out of a worker. It arrives as a dict."""
 
 
 class _Pickler(ForkingPickler):
@@ -46,7 +47,7 @@ class _Pickler(ForkingPickler):
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is WorkerBatch:
-            return dict, (list(value.items()),)
+            return for_loader, (list(value.items()),)
         if type(value) is np.ndarray and not value.flags.writeable:
             return value.copy().__reduce_ex__(5)
         if type(value) is not torch.Tensor or not value.is_cpu:
