@@ -53,12 +53,12 @@ class Scalar(Packed):
     def __init__(self, dtype: str) -> None:
         self.item = np.dtype(dtype)
         self.size = self.item.itemsize
-        layout = struct.Struct("<" + _STRUCT_CODES[self.item.kind][self.item.itemsize - 1])
-        self._pack, self._unpack, self.code = layout.pack, layout.unpack, layout.format[1:]
+        self.layout = struct.Struct("<" + _STRUCT_CODES[self.item.kind][self.item.itemsize - 1])
+        self._pack = self.layout.pack
         self.kind: Any = self.item.type
 
     def decode(self, data: bytes) -> Any:
-        return self.kind(self._unpack(data)[0])
+        return self.kind(self.layout.unpack(data)[0])
 
 
 class Integer(Scalar):

@@ -1,6 +1,5 @@
 """Bytes to samples, a column at a time."""
 
-import operator
 import pickle
 import secrets
 import struct
@@ -8,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,34 +15,25 @@ from numpy.typing import NDArray
 from mdsformat.encodings.base import Encoding, Packed
 from mdsformat.encodings.block import Block
 from mdsformat.encodings.containers import is_builtin
-from mdsformat.encodings.numbers import Scalar
 from mdsformat.encodings.registry import get_encoding
 from mdsformat.encodings.text import Bytes
 from mdsformat.errors import ConfigError, CorruptDataError, MissingExtraError, UnsafeDataError
+from mdsformat.format import unrolled
 from mdsformat.format.index import ShardConfig
+from mdsformat.format.unrolled import UNEVEN, Column
 
 # Above this size an array is copied straight out of its shard, not through a block shared with its neighbours.
 _LARGE_ITEM = 512
 _SHARD_BLOCK_BYTES = 1 << 21
-_UNEVEN = "its fields do not add up to its length"
-
-
-class _Column(NamedTuple):
-    name: str
-    encoding: Encoding
-    # The field starts `fixed_before` bytes, plus the lengths of `varying_before` fields, into the sample.
-    fixed_before: int
-    varying_before: int
-    size: int | None
 
 
 @dataclass
 class _Run:
     """Adjacent small fixed-size columns, which are cut out of each sample together."""
 
-    columns: list[_Column]
+    columns: list[Column]
 
-    def read(self, block: Block, skip: NDArray[np.int64]) -> Iterator[tuple[_Column, NDArray[Any]]]:
+    def read(self, block: Block, skip: NDArray[np.int64]) -> Iterator[tuple[Column, NDArray[Any]]]:
         first, last = self.columns[0], self.columns[-1]
         width = last.fixed_before + (last.size or 0) - first.fixed_before
         data = block.gather(skip, width)
@@ -67,8 +57,7 @@ class SampleDecoder:
         self._recipe = secrets.token_bytes(8), config, wanted, allow_unsafe, where, undecoded
         self._varying = config.column_sizes.count(None)
         self._lengths = struct.Struct(f"<{self._varying}I")
-        self._columns: list[_Column] = []
-        self._steps: list[tuple[str, Any, bool, int | None, int]] = []
+        self._columns: list[Column] = []
         fixed, varying = self._lengths.size, 0
         for name, encoding, size in zip(config.column_names, config.column_encodings, config.column_sizes):
             if wanted is None or name in wanted:
@@ -77,21 +66,13 @@ class SampleDecoder:
                     if name in undecoded
                     else _resolve(encoding, size, allow_unsafe, f"{where}: column {name!r}")
                 )
-                self._columns.append(_Column(name, own, fixed, varying, size))
-                self._steps.append((name, own.decode, own.takes_views and is_builtin(own), size, varying))
-            else:
-                self._steps.append((name, None, False, size, varying))
+                self._columns.append(Column(name, own, fixed, varying, size))
             fixed, varying = fixed + (size or 0), varying + (size is None)
         self._fixed = fixed
         self.names = tuple(column.name for column in self._columns)
         self.encodings = {column.name: column.encoding for column in self._columns}
-        self._only = self._steps[0] if len(self._steps) == len(self.names) == 1 else None
         self._groups = _group(self._columns)
         self._touches_ends = config.column_names[-1] in self.names and not isinstance(self._groups[-1], _Run)
-        scalars = [c.encoding for c in self._columns if isinstance(c.encoding, Scalar) and is_builtin(c.encoding)]
-        # A sample that is nothing but scalars is unpacked in one call.
-        self._kinds = [scalar.kind for scalar in scalars] if len(scalars) == len(config.column_names) else None
-        self._scalars = struct.Struct("<" + "".join(scalar.code for scalar in scalars))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (self._pickled,)
@@ -100,28 +81,10 @@ class SampleDecoder:
     def _pickled(self) -> bytes:
         return pickle.dumps(self._recipe)
 
-    def decode_one(self, data: Any, view: Any, start: int, end: int, sample: dict[str, Any]) -> None:
-        """Fill `sample` from `data[start:end]`."""
-        if self._only:
-            name, decode, takes_view, size, _ = self._only
-            if size is None:
-                (size,), start = self._lengths.unpack_from(view, start), start + 4
-            if start + size != end:
-                raise ValueError(_UNEVEN)
-            sample[name] = decode(view[start:end] if takes_view else data[start:end])
-            return
-        if self._kinds and end - start == self._fixed:
-            sample.update(zip(self.names, map(operator.call, self._kinds, self._scalars.unpack_from(view, start))))
-            return
-        lengths = self._lengths.unpack_from(view, start)
-        if sum(lengths, self._fixed) != end - start:
-            raise ValueError(_UNEVEN)
-        start += 4 * self._varying
-        for name, decode, takes_view, size, nth in self._steps:
-            end = start + (lengths[nth] if size is None else size)
-            if decode is not None:
-                sample[name] = decode(view[start:end] if takes_view else data[start:end])
-            start = end
+    @cached_property
+    def decode_one(self) -> Callable[[Any, Any, int, int, dict[str, Any]], None]:
+        """Given `data, view, start, end, sample`, fill the sample from `data[start:end]`."""
+        return unrolled.decoder(self._columns, self._fixed, self._varying)
 
     def explain(self, record: bytes, where: str) -> None:
         """Decode one sample, and if that fails raise an error that says where and in which column."""
@@ -185,7 +148,7 @@ class SampleDecoder:
             # Several times faster than `cumsum`, which goes sample by sample.
             before += accumulate(lengths.T.astype(np.int64, order="C"))
         if np.count_nonzero(block.ends - block.starts - self._fixed - before[-1]):
-            raise ValueError(_UNEVEN)
+            raise ValueError(UNEVEN)
         return before
 
 
@@ -195,8 +158,8 @@ def _rebuild(recipe: bytes) -> SampleDecoder:
     return SampleDecoder(*pickle.loads(recipe)[1:])
 
 
-def _group(columns: list[_Column]) -> list[_Column | _Run]:
-    groups: list[_Column | _Run] = []
+def _group(columns: list[Column]) -> list[Column | _Run]:
+    groups: list[Column | _Run] = []
     for column in columns:
         encoding = column.encoding
         if not (isinstance(encoding, Packed) and is_builtin(encoding) and encoding.item.itemsize <= _LARGE_ITEM):
@@ -208,7 +171,7 @@ def _group(columns: list[_Column]) -> list[_Column | _Run]:
     return groups
 
 
-def _is_near(left: _Column, right: _Column) -> bool:
+def _is_near(left: Column, right: Column) -> bool:
     return left.varying_before == right.varying_before and right.fixed_before - left.fixed_before <= _LARGE_ITEM
 
 

@@ -2,12 +2,14 @@
 
 import struct
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, SupportsIndex
 
 from mdsformat.encodings.containers import encoder_of
 from mdsformat.encodings.registry import get_encoding, stored_name
 from mdsformat.encodings.text import Str
 from mdsformat.errors import ConfigError, EncodeError, MissingExtraError
+from mdsformat.format import unrolled
 
 
 class SampleEncoder:
@@ -32,36 +34,20 @@ class SampleEncoder:
                 raise type(error)(f"column {name!r}: {error}") from None
         self.sizes = tuple(encoding.size for encoding in self.encodings)
         self.encoders: list[Callable[[Any], bytes]] = list(map(encoder_of, self.encodings))
+
+    @cached_property
+    def encode(self) -> Callable[[Mapping[str, Any], SupportsIndex], bytes]:
+        """Given `sample, number`, return the sample as a shard stores it. `number` is read only for an error."""
         # `str.encode` refuses what `Str` does, without a Python call. Only its errors are worded worse.
         quick = [str.encode if type(own) is Str else encode for own, encode in zip(self.encodings, self.encoders)]
-        self._steps = [(name, encode, size is None) for name, encode, size in zip(self.names, quick, self.sizes)]
-        self._only = self._steps[0] if len(self._steps) == 1 else None
-        self._pack_lengths = struct.Struct(f"<{self.sizes.count(None)}I").pack
+        return unrolled.encoder(list(zip(self.names, quick, self.sizes)), self._explain)
 
-    def encode(self, sample: Mapping[str, Any], number: SupportsIndex) -> bytes:
-        """Return the sample as a shard stores it. `number` is read only for an error."""
-        field = b""
-        lengths: Any = ()
-        try:
-            if self._only:
-                name, encode, varies = self._only
-                field = encode(sample[name])
-                return self._pack_lengths(len(field)) + field if varies else field
-            fields, lengths = [b""], []
-            for name, encode, varies in self._steps:
-                field = encode(sample[name])
-                fields.append(field)
-                if varies:
-                    lengths.append(len(field))
-            fields[0] = self._pack_lengths(*lengths)
-        except Exception as error:
-            number = int(number)
-            if isinstance(error, struct.error) and (longest := max([len(field), *lengths])) >> 32:
-                raise EncodeError(f"sample {number}: a value of {longest} bytes cannot fit a shard of 4 GiB") from None
-            raise self._explain(sample, self.names.index(name), number, error) from error
-        return b"".join(fields)
-
-    def _explain(self, sample: Any, column: int, number: int, error: Exception) -> Exception:
+    def _explain(self, sample: Any, place: SupportsIndex, column: int, error: Exception) -> Exception:
+        number = int(place)
+        if column == len(self.names):
+            if isinstance(error, struct.error):
+                return EncodeError(f"sample {number}: one of its values cannot fit a shard of 4 GiB")
+            raise error
         if not hasattr(sample, "keys"):
             return EncodeError(f"sample {number}: expected a dict of columns, got {type(sample).__name__}")
         if self.names[column] not in sample:

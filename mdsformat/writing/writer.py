@@ -64,6 +64,7 @@ class MDSWriter:
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._encoder = SampleEncoder(columns)
+        self._encode = self._encoder.encode
         self.columns = dict(columns)
         options = ShardOptions.of(compression, hashes, size_limit, max_workers)
         config = options.config(self._encoder)
@@ -86,7 +87,7 @@ class MDSWriter:
 
     def write(self, sample: Mapping[str, Any]) -> None:
         """Add one sample. If it is refused, nothing is written and the writer can go on."""
-        record = self._encoder.encode(sample, self._backlog)
+        record = self._encode(sample, self._backlog)
         if len(record) > _LARGE_SAMPLE:
             self._sink.check_fits(len(record), self.num_samples)
         # `finish` changes the state and then takes the backlog, so a sample that finds it open afterwards is stored.
