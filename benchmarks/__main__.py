@@ -97,7 +97,9 @@ def run(name, codec, given):
     gc.freeze()
     tasks = [task for task in GOALS if task in (given.task or GOALS) and (codec == "raw" or task in ZSTD_TASKS)]
     with scratch(given.folder) as root:
-        case = Case(workload, samples, copies, None if codec == "raw" else codec, root, given.seconds)
+        # One shard can take a second to compress, and the waits for a first epoch's shards may come after its start.
+        packing, patience = (None, given.seconds) if codec == "raw" else (codec, 3 * given.seconds)
+        case = Case(workload, samples, copies, packing, root, patience)
         report_memory(name, case) if given.memory else report(name, case, tasks, given)
 
 

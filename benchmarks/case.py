@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.timing import in_a_fork
+from benchmarks.timing import in_a_fork, warm_pages
 from benchmarks.workloads import Workload
 
 _WRITTEN_AT_A_TIME = 100
@@ -40,6 +40,11 @@ class Case:
     def total(self):
         return len(self.samples) * self.copies
 
+    def make_room(self):
+        # Small datasets fit in pages that are never handed back.
+        if self.copies > 1:
+            warm_pages(self.root, self.total * self.workload.sample_bytes * 9 // 8)
+
     def folder(self, library):
         return f"{self.root}/{library.name}"
 
@@ -66,6 +71,7 @@ class Case:
                 sizes.append(len(run))
             return found
 
+        self.make_room()
         with watch():
             start = time.perf_counter()
             runs = takewhile(in_time, islice(cycle(runs), len(runs) * self.copies))
@@ -81,6 +87,7 @@ class Case:
             for old in (f"{self.root}/copy", f"{self.root}/cache"):
                 shutil.rmtree(old, ignore_errors=True)
             folder = shutil.copytree(folder, f"{self.root}/copy", copy_function=os.link)
+            self.make_room()
         items = library.open(folder, subclass=task == "subclass")
         if task == "random access":
             total = max(total // 5, 1000)
@@ -93,8 +100,6 @@ class Case:
     def _drain(self, items, step, total, has_images):
         """Time an epoch. One that is cut short is taken to go on at the pace that it had after its start."""
         start, count, started = time.perf_counter(), 0, 0.0
-        # In a first epoch of compressed data, the waits for shards may come after the start.
-        patience = self.patience * (3 if self.codec else 1)
         for count, item in enumerate(items, 1):
             # mosaicml-streaming leaves an image's pixels to be decoded later.
             if has_images and step == 1:
@@ -103,7 +108,7 @@ class Case:
                 [image.load() for image in item["image"] if hasattr(image, "load")]
             if count <= _FIRST_ITEMS:
                 started = time.perf_counter()
-            elif (step > 1 or not count & 63) and (elapsed := time.perf_counter() - started) > patience:
+            elif (step > 1 or not count & 63) and (elapsed := time.perf_counter() - started) > self.patience:
                 whole = max((total / step - _FIRST_ITEMS) / (count - _FIRST_ITEMS), 1)
                 return total / (started - start + elapsed * whole)
         assert 0 <= count * step - total < 3 * step

@@ -15,10 +15,10 @@ import pyarrow.parquet as pq
 
 import mdsformat
 from benchmarks.servers import local_spark
-from benchmarks.timing import peak_growth, rate, row, scratch, seconds, table
+from benchmarks.timing import peak_growth, rate, row, scratch, seconds, table, warm_pages
 from benchmarks.workloads import WORKLOADS
 
-ROUNDS, FILES = 3, 4
+ROUNDS, FILES, LARGEST_OUTPUT = 3, 4, 1400 << 20
 
 
 def versus(name, peer, goal, out, ours, theirs, count, their_count=None):
@@ -26,6 +26,7 @@ def versus(name, peer, goal, out, ours, theirs, count, their_count=None):
 
     def timed(action, samples):
         shutil.rmtree(out, ignore_errors=True)
+        warm_pages(Path(out).parent, LARGEST_OUTPUT)
         found = samples / seconds(action)
         assert sum(1 for _ in Path(out).glob("index.json")) == 1
         return found

@@ -121,8 +121,9 @@ def main():
         writing = median(seconds(partial(write, f"{root}/one-{n}", columns, samples[:1])) for n in range(99))
         reading = median(each_sample(loader(local=f"{root}/one-{n}")) for n in range(99))
         print(f"A dataset of one sample: {writing * 1000:.1f} ms to write, {reading * 1000:.1f} ms for an epoch")
-    load = partial(subprocess.run, [sys.executable, "-c", "import mdsformat"], check=True)
-    print(f"Starting Python and importing mdsformat: {median(seconds(load) for _ in range(9)):.2f} s (goal 0.3)")
+    for code in ("import mdsformat", "from mdsformat import MDSWriter, RandomAccessDataset"):
+        load = partial(subprocess.run, [sys.executable, "-c", code], check=True)
+        print(f"Starting Python, and {code}: {median(seconds(load) for _ in range(9)):.2f} s")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import numpy as np
 import zstandard
 from PIL import Image
 
-from benchmarks.timing import seconds
+from benchmarks.timing import seconds, warm_pages
 from mdsformat import RandomAccessDataset
 
 
@@ -81,9 +81,10 @@ def limit(task, folder, samples, with_files=False):
     elif is_packed:
         files, work = list(map(zstandard.decompress, files)), lambda data: [zstandard.compress(data)]
     else:
-        # About the whole dataset. A little would fit in memory that was just freed, which can be twice as fast.
         laps = max(len(paths) // len(files), 1)
         count, files, work, with_files = count * laps, files * laps, lambda data: [data], True
     with tempfile.TemporaryDirectory(dir=Path(folder).parent) as out:
+        if with_files:
+            warm_pages(out, count * int(dataset.shards[0].raw_data.bytes / dataset.shards[0].samples))
         finish = partial(_store, out) if with_files else list
         return count / seconds(lambda: _on_two_threads(lambda data: finish(work(data)) and None, files))

@@ -33,6 +33,17 @@ def seconds(action):
     return time.perf_counter() - start
 
 
+def warm_pages(folder, size):
+    """Fill this much of a RAM disk and free it, so that the next writer finds it as the last one did.
+
+    A virtual machine may hand pages back to its host soon after they are freed. They then take several times as long
+    to fill, which would fall on whoever writes first or most.
+    """
+    if RAM_DISK and os.stat(folder).st_dev == os.stat(RAM_DISK).st_dev:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.writelines([bytes(1 << 20)] * (size >> 20))
+
+
 def in_a_fork(action):
     """Return what `action` returns, and end every thread that it started."""
     ours, theirs = multiprocessing.Pipe()

@@ -23,12 +23,6 @@ from mdsformat.errors import (
     UnknownLengthError,
     UnsafeDataError,
 )
-from mdsformat.reading.random_access import LocalDataset, RandomAccessDataset
-from mdsformat.reading.sample import Sample
-from mdsformat.reading.stream import Stream
-from mdsformat.writing.merge import merge_index, rebuild_index
-from mdsformat.writing.verify import Verification, verify
-from mdsformat.writing.writer import MDSWriter
 
 if TYPE_CHECKING:
     from mdsformat.convert.frames import dataframe_to_mds
@@ -38,8 +32,14 @@ if TYPE_CHECKING:
     from mdsformat.pytorch.collation import collate
     from mdsformat.pytorch.dataset import StreamingDataset
     from mdsformat.pytorch.loader import StreamingDataLoader
+    from mdsformat.reading.random_access import LocalDataset, RandomAccessDataset
+    from mdsformat.reading.sample import Sample
+    from mdsformat.reading.stream import Stream
+    from mdsformat.writing.merge import merge_index, rebuild_index
+    from mdsformat.writing.verify import Verification, verify
+    from mdsformat.writing.writer import MDSWriter
 
-# These load torch or pyarrow, so they are imported when they are first used.
+# These are imported when they are first used, so that a program or a worker pays only for what it needs.
 _LAZY = {
     "dataframe_to_mds": "convert.frames",
     "write_parallel": "convert.parallel",
@@ -50,6 +50,12 @@ _LAZY = {
     "collate": "pytorch.collation",
     "StreamingDataset": "pytorch.dataset",
     "StreamingDataLoader": "pytorch.loader",
+    **dict.fromkeys(("LocalDataset", "RandomAccessDataset"), "reading.random_access"),
+    "Sample": "reading.sample",
+    "Stream": "reading.stream",
+    **dict.fromkeys(("merge_index", "rebuild_index"), "writing.merge"),
+    **dict.fromkeys(("Verification", "verify"), "writing.verify"),
+    "MDSWriter": "writing.writer",
 }
 
 __all__ = [

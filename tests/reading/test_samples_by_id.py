@@ -130,3 +130,12 @@ def test_a_notebook_shows_text_as_text(tmp_path):
     assert "&lt;script&gt;\\x1b" in page
     assert "<script>" not in page
     assert "<b>" not in page
+
+
+def test_any_column_name_and_any_number_of_columns(tmp_path):
+    names = ["sample", "end", "name0", "'] = 1\nraise SystemExit #", "{0}", *(f"c{n}" for n in range(3000))]
+    columns = {name: ("str", "int", "json")[n % 3] for n, name in enumerate(names)}
+    sample = {name: (name, n, [n])[n % 3] for n, name in enumerate(names)}
+    write(tmp_path, columns, [sample])
+    assert RandomAccessDataset(tmp_path)[0] == sample
+    assert RandomAccessDataset(tmp_path, columns=names[3:5])[0] == {name: sample[name] for name in names[3:5]}
