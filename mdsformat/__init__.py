@@ -106,7 +106,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _LAZY:
             raise AttributeError(f"module 'mdsformat' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"mdsformat.{_LAZY[name]}"), name)
+        return globals().setdefault(name, getattr(importlib.import_module(f"mdsformat.{_LAZY[name]}"), name))
 
     def __dir__() -> list[str]:
         return __all__
