@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 DEV := .venv/bin
 PEERS := .venv-peers/bin
 # The peers' environment has this checkout on its path, not installed.
@@ -23,7 +23,7 @@ docs: .venv/ready
 
 # Ten minutes for each parser. atheris builds on few platforms, so it is not among the pinned versions.
 fuzz: .venv/ready
-	$(DEV)/pip install -q atheris==3.0.0
+	$(DEV)/pip install -q atheris==3.1.0
 	for target in index shard value; do $(DEV)/python -m tests.fuzz $$target $(ARGS) || exit 1; done
 
 test-install: .venv/ready
@@ -33,11 +33,10 @@ test-install: .venv/ready
 test-oldest: BOUNDS = s/>=/==/
 test-newest: BOUNDS = s/>=.*//
 test-oldest test-newest: test-%: .venv/ready
-	$(DEV)/pip install -q uv
 	$(DEV)/uv venv -q --clear --python $(DEV)/python .venv-$*
 	sed -n '/^dependencies/,/^all =/p' pyproject.toml | grep -oE '[a-z0-9_]+(\[[a-z]+\])?>=[0-9.]+' \
 		| sed '$(BOUNDS)' > .venv-$*/bounds.txt
-	$(DEV)/uv pip install -q --python .venv-$* -r .venv-$*/bounds.txt -r requirements/tools.txt -e .
+	$(DEV)/uv pip install -q --compile-bytecode --python .venv-$* -r .venv-$*/bounds.txt -r requirements/tools.txt -e .
 	.venv-$*/bin/python -m pytest -q -n 2 --dist loadfile $(ARGS)
 
 test-clouds: .venv/ready .tools/azurite
@@ -59,15 +58,20 @@ bench: .venv-peers/ready .tools/bin/weed
 bench-quick: .venv-peers/ready
 	$(PEERS)/python -m benchmarks --codec raw --samples 20000 --megabytes 80 --rounds 1
 
-.venv/ready: requirements/dev.txt pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(DEV)/pip install -q -r requirements/dev.txt
-	$(DEV)/pip install -q --no-deps -e .
+# Makes an environment of exactly the pins in the first prerequisite. uv shares torch's gigabytes between environments.
+define install
+	$(PYTHON) -m venv --clear $(1)
+	$(1)/bin/pip install -q uv==0.14.0
+	$(1)/bin/uv pip install -q --compile-bytecode --python $(1) --no-deps -r $<
+endef
+
+.venv/ready: requirements/dev.txt pyproject.toml .python-version
+	$(call install,.venv)
+	$(DEV)/uv pip install -q --python .venv --no-deps -e .
 	touch $@
 
-.venv-peers/ready: requirements/peers.txt
-	$(PYTHON) -m venv .venv-peers
-	$(PEERS)/pip install -q -r requirements/peers.txt
+.venv-peers/ready: requirements/peers.txt .python-version
+	$(call install,.venv-peers)
 	touch $@
 
 # A real S3 server, which the benchmark and the peer tests start on loopback.
@@ -75,4 +79,4 @@ bench-quick: .venv-peers/ready
 	micromamba create -q -y -p $(CURDIR)/.tools -c conda-forge seaweedfs
 
 .tools/azurite:
-	npm install --silent --no-audit --no-fund --prefix $@ azurite@3.37.0
+	npm install --silent --no-audit --no-fund --prefix $@ azurite@3.38.0

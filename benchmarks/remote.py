@@ -65,7 +65,9 @@ def downloads_per_shard(root):
         dataset = StreamingDataset(
             remote="s3://bench/mdsformat-None", local=f"{root}/q", shuffle=True, cache_limit=limit
         )
-        assert sum(len(batch["tokens"]) for batch in StreamingDataLoader(dataset, 256, num_workers=2)) == SAMPLES
+        # Only forked workers have the patch.
+        loader = StreamingDataLoader(dataset, 256, num_workers=2, multiprocessing_context="fork")
+        assert sum(len(batch["tokens"]) for batch in loader) == SAMPLES
     return log.stat().st_size / dataset.num_shards
 
 

@@ -18,7 +18,9 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_examples_run(name, tmp_path):
-    assert python(f"import os\nos.chdir({str(tmp_path)!r})\n{EXAMPLES[name]}\nprint('done')").endswith("done\n")
+    (tmp_path / "example.py").write_text(EXAMPLES[name])
+    done = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-4000:]
 
 
 def test_the_command_line_example_runs(tmp_path):

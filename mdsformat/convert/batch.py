@@ -37,7 +37,7 @@ class Batch:
     """Columns that were asked for and that no row has, filled with None."""
 
     @classmethod
-    def of_table(cls, table: Any, where: Callable[[int], str], wanted: Collection[str] | None = None) -> "Batch":
+    def of_table(cls, table: Any, where: Callable[[int], str], wanted: Collection[str] | None = None) -> Batch:
         """Take an Arrow table or record batch, or a pandas frame."""
         batch = cls({}, len(table), where)
         for name, values in columns_of(table).items():
@@ -70,7 +70,7 @@ class Batch:
     @classmethod
     def of_rows(
         cls, rows: Sequence[Mapping[str, Any]], where: Callable[[int], str], wanted: Collection[str] | None
-    ) -> "Batch":
+    ) -> Batch:
         """A field that only some rows have is None in the others."""
         column = Parsed if type(rows) is Parsed else list
         if wanted is not None or len(set(map(len, rows))) == 1:

@@ -5,6 +5,7 @@ import datetime as dt
 import gzip
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from compression import zstd
 from contextlib import closing, contextmanager, nullcontext, suppress
 from decimal import Decimal
 from itertools import chain
@@ -12,7 +13,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import zstandard
 
 from mdsformat.convert.batch import Batch
 from mdsformat.convert.sources.files import codec_of, format_of, suffix_of
@@ -94,7 +94,7 @@ def write_json(batches: Iterable[Batch], file: BinaryIO, name: str) -> None:
     is_array, codec = suffix_of(name) == ".json", codec_of(name)
     packed: Any = nullcontext(file)
     if codec:
-        packed = gzip.open(file, "wb", 6) if codec == "gz" else zstandard.open(file, "wb", closefd=False)
+        packed = gzip.open(file, "wb", 6) if codec == "gz" else zstd.open(file, "wb")
     with packed as out:
         out.write(b"[" * is_array)
         between, before = b",\n" if is_array else b"\n", b"\n" * is_array

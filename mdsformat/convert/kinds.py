@@ -54,14 +54,14 @@ class Kind(msgspec.Struct, frozen=True):
             return f"optional[{self.base}]"
         return self.base.replace("numbers:", "ndarray:")
 
-    def join(self, other: "Kind") -> "Kind":
+    def join(self, other: Kind) -> Kind:
         nullable = self.nullable or other.nullable
         if self.base is None or other.base is None:
             known = other if self.base is None else self
             return Kind(known.base, nullable, known.arrow)
         return Kind(_join(self.base, other.base), nullable, self.arrow if self.arrow == other.arrow else None)
 
-    def widened(self) -> "Kind | None":
+    def widened(self) -> Kind | None:
         """Return what to try once a value has been refused: a huge integer, a lone surrogate, bytes in a dict."""
         if self.encoding == "msgpack" or not _fits_json(self.base or "json"):
             return None

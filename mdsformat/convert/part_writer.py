@@ -33,7 +33,7 @@ class Schema:
     """Whether other columns are left out. If not, their encodings are inferred."""
 
     @classmethod
-    def of(cls, columns: Mapping[str, str] | None, some: Mapping[str, str] | None = None) -> "Schema":
+    def of(cls, columns: Mapping[str, str] | None, some: Mapping[str, str] | None = None) -> Schema:
         schema = cls(some or {}, False) if columns is None else cls(columns, True)
         if schema.closed or schema.declared:
             SampleEncoder(schema.declared)

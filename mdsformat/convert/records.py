@@ -106,7 +106,7 @@ class Records:
                 parts = write.run(list(map(work, partitions)), list(map(short_key, partitions)), workers)
                 return write.publish(parts, workers, request.named, extras)
 
-    def _narrowed(self, columns: Mapping[str, str]) -> "Records":
+    def _narrowed(self, columns: Mapping[str, str]) -> Records:
         """Read only what is stored, and parse it as it is declared."""
         Schema.of(columns)
         wanted = {name: encoding for name, encoding in columns.items() if name != self._filename_column}

@@ -8,14 +8,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Executor, as_completed, wait
 from functools import cached_property, lru_cache
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import cloudpickle
 
 from mdsformat.encodings.base import describe
 from mdsformat.errors import ConfigError, MDSError, TaskError
-
-T = TypeVar("T")
 
 
 class Shipped:
@@ -86,7 +84,7 @@ class Workers:
                 self._executor = self._pool
         return self._executor
 
-    def run(self, tasks: Sequence[Callable[[], T]], tick: Callable[[], object] = lambda: None) -> list[T]:
+    def run[T](self, tasks: Sequence[Callable[[], T]], tick: Callable[[], object] = lambda: None) -> list[T]:
         """Return the results in order. The first failure stops the rest. A task's `str` names it."""
         if (executor := self._executor_for(len(tasks))) is None:
             return [(task(), tick())[0] for task in tasks]

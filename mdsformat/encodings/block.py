@@ -42,7 +42,7 @@ class Block(NamedTuple):
     ends: Offsets
 
     @classmethod
-    def within(cls, data: Any, offsets: Offsets) -> "Block":
+    def within(cls, data: Any, offsets: Offsets) -> Block:
         """What lies between consecutive `offsets`, which ascend from zero or more."""
         view = memoryview(data).cast("B").toreadonly()
         if offsets[-1] > len(view):
@@ -50,7 +50,7 @@ class Block(NamedTuple):
         return cls(data, view, offsets[:-1], offsets[1:])
 
     @classmethod
-    def across(cls, buffers: Sequence[tuple[Any, int]], which: Offsets, starts: Offsets, ends: Offsets) -> "Block":
+    def across(cls, buffers: Sequence[tuple[Any, int]], which: Offsets, starts: Offsets, ends: Offsets) -> Block:
         """Entry i lies in `buffers[which[i]]`, and is cut at its end. Each buffer comes with its address."""
         addresses, sizes = np.array([(address, len(data)) for data, address in buffers]).T
         lowest, data = int(addresses.min()), buffers[0][0]
@@ -61,10 +61,10 @@ class Block(NamedTuple):
         bases = (addresses - lowest)[which]
         return cls(data, view, bases + starts, bases + np.minimum(ends, sizes[which]))
 
-    def take(self, rows: slice | list[int]) -> "Block":
+    def take(self, rows: slice | list[int]) -> Block:
         return Block(self.data, self.view, self.starts[rows], self.ends[rows])
 
-    def after(self, skip: Offsets | int) -> "Block":
+    def after(self, skip: Offsets | int) -> Block:
         """Leave out the beginning of each entry. `skip` must not be negative."""
         return Block(self.data, self.view, self._starts(skip, 0), self.ends)
 

@@ -135,7 +135,7 @@ class Jpeg(_ImageFile):
         try:
             data = getattr(image, "mds_source", None) or _source_of(image)
             source = self._open(data)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
         if (source.size, source.mode) != (image.size, image.mode):
             return None

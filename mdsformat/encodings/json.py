@@ -57,7 +57,7 @@ class Json(Encoding):
             data = orjson.dumps(value)
             if orjson.loads(data) == value:
                 return data
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             pass
         return _exact_text(value).encode()
 

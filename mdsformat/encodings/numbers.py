@@ -70,7 +70,7 @@ class Integer(Scalar):
     def encode(self, value: Any) -> bytes:
         try:
             return self._pack(value if type(value) is int or isinstance(value, np.integer) else _whole(value))
-        except (struct.error, OverflowError):
+        except struct.error, OverflowError:
             limits = np.iinfo(self.item)
             wider = "int64" if self.item.itemsize < 8 else "str_int"
             shown = _whole(value) if _whole(value).bit_length() <= 256 else describe(value)
@@ -96,7 +96,7 @@ class Float(Scalar):
                 raise refuse(value, "a number")
         try:
             return self._pack(value)
-        except (struct.error, OverflowError):
+        except struct.error, OverflowError:
             raise ValueError(f"{describe(value)} is too large for {self.item}; declare a wider type") from None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from mdsformat.encodings import arrays, containers, images, numbers, temporal, text
 from mdsformat.encodings.base import MAX_DEPTH, Encoding
@@ -50,8 +50,6 @@ _WRAPPED = re.compile(r"(list|optional)\[(.*)\]", re.DOTALL)
 
 _custom: dict[str, Any] = {}
 
-Class = TypeVar("Class", bound=type)
-
 
 @dataclass(frozen=True)
 class _Functions:
@@ -61,7 +59,7 @@ class _Functions:
     decode: Callable[[bytes], Any]
     size: int | None
 
-    def __call__(self) -> "_Functions":
+    def __call__(self) -> _Functions:
         return self
 
 
@@ -82,9 +80,9 @@ class _Adapted(Encoding):
 
 
 @overload
-def register_encoding(name: str, encoding: Class, *, replace: bool = False) -> Class: ...
+def register_encoding[Class: type](name: str, encoding: Class, *, replace: bool = False) -> Class: ...
 @overload
-def register_encoding(name: str, *, replace: bool = False) -> Callable[[Class], Class]: ...
+def register_encoding[Class: type](name: str, *, replace: bool = False) -> Callable[[Class], Class]: ...
 @overload
 def register_encoding(
     name: str,

@@ -25,7 +25,7 @@ class FileInfo(msgspec.Struct, frozen=True, gc=False):
     hashes: dict[str, str] = {}
 
     @classmethod
-    def of(cls, basename: str, pieces: Sequence[Buffer], algorithms: Iterable[str]) -> "FileInfo":
+    def of(cls, basename: str, pieces: Sequence[Buffer], algorithms: Iterable[str]) -> FileInfo:
         return cls(basename, sum(map(len, pieces)), {name: hashes.digest(name, pieces) for name in algorithms})
 
     def checked(self, pieces: Iterable[Buffer], algorithm: str | None, where: str) -> Iterator[Buffer]:
@@ -89,7 +89,7 @@ class ShardInfo(ShardConfig, frozen=True, gc=False, kw_only=True):
     zip_data: FileInfo | None = None
 
     @classmethod
-    def of(cls, config: ShardConfig, samples: int, raw: FileInfo, zipped: FileInfo | None) -> "ShardInfo":
+    def of(cls, config: ShardConfig, samples: int, raw: FileInfo, zipped: FileInfo | None) -> ShardInfo:
         return cls(**msgspec.structs.asdict(config), samples=samples, raw_data=raw, zip_data=zipped)
 
     @property
@@ -101,7 +101,7 @@ class ShardInfo(ShardConfig, frozen=True, gc=False, kw_only=True):
         """The forms in which the shard may be stored, the compressed one first."""
         return [self.zip_data, self.raw_data] if self.zip_data else [self.raw_data]
 
-    def under(self, folder: str) -> "ShardInfo":
+    def under(self, folder: str) -> ShardInfo:
         """Return the entry as an index in a parent of `folder` lists it."""
         if not folder:
             return self
@@ -175,7 +175,7 @@ class Index(Sequence[ShardInfo]):
         self.fingerprint = hashes.digest("xxh3_64", [msgspec.msgpack.encode([content, columns], order="sorted")])
 
     @classmethod
-    def parse(cls, data: bytes, where: str) -> "Index":
+    def parse(cls, data: bytes, where: str) -> Index:
         try:
             document = _parse(data)
             for entry in document.shards:
@@ -187,7 +187,7 @@ class Index(Sequence[ShardInfo]):
             raise CorruptDataError(f"{where}: not a usable MDS index: {error}") from error
         return index
 
-    def same_shards(self, other: "Index") -> bool:
+    def same_shards(self, other: Index) -> bool:
         return (self.fingerprint, self._files) == (other.fingerprint, other._files)
 
     def __len__(self) -> int:

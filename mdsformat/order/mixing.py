@@ -29,7 +29,8 @@ def interleave(position: Ints, counts: Ints, key: Keys) -> tuple[Ints, Ints]:
         position += is_fewer * (stretch - position)
         half = 2 * half + (is_fewer != (left <= right)[half])
         low, high = np.stack([low, middle], 1).ravel(), np.stack([middle, high], 1).ravel()
-    return present[low[np.broadcast_to(half, position.shape)]], position
+    half = np.broadcast_to(half, position.shape)
+    return present[low[half]], position
 
 
 def interleave_rows(position: Ints, counts: Ints, width: int, key: Keys) -> tuple[Ints, Ints]:

@@ -61,16 +61,16 @@ def send(reader: Reader, batch_size: int | None, located: Located) -> transport.
 
 def _unpack(decoder: SampleDecoder, batch_size: int | None, count: int, files: dict[int, str], data: Any) -> Any:
     table = np.frombuffer(data, np.int64, 4 * count).reshape(4, -1).copy()
-    ids, shards, rows, ends = table
     size = batch_size or count
     step = max(_DECODED_SAMPLES // size, 1) * size
-    offsets = np.concatenate([[0], ends]) + table.nbytes
+    offsets = np.concatenate([[0], table[-1]]) + table.nbytes
     # Each block leaves the queue as it is decoded, so that the worker's memory is free right after the last.
     blocks = deque(Block.within(data, offsets[at : at + step + 1]) for at in range(0, count, step))
 
     def decode(first: int) -> Iterator[dict[str, Any]]:
         def name(at: int) -> str:
-            return name_sample(files[shards[first + at]], rows[first + at], ids[first + at])
+            sample_id, shard, row, _ = table[:, first + at].tolist()
+            return name_sample(files[shard], row, sample_id)
 
         return cut_columns(decoder.decode_named(blocks.popleft(), name, True), min(step, count - first), size)
 

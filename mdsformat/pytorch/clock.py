@@ -116,7 +116,7 @@ def _inherit(memory: Any, owner: int, lock_file: Any) -> Clock:
     return clock
 
 
-_clocks: "weakref.WeakSet[Clock]" = weakref.WeakSet()
+_clocks: weakref.WeakSet[Clock] = weakref.WeakSet()
 _lock_file: int | None = None
 _thread_lock = threading.Lock()
 

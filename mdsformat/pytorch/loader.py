@@ -56,7 +56,7 @@ class _LoaderProgress:
 class _EpochHints:
     """Stands where trainers look for a sampler to tell the epoch to."""
 
-    def __init__(self, loader: "StreamingDataLoader") -> None:
+    def __init__(self, loader: StreamingDataLoader) -> None:
         self._dataset, self._batch = loader.dataset, (loader.batch_size, loader.drop_last)
 
     def __iter__(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Memory that a worker writes and its parent reads, and that is used again and again."""
 
+import ctypes
 import mmap
 import multiprocessing
 import os
@@ -12,7 +13,6 @@ from typing import Any, NamedTuple
 
 from mdsformat.encodings.base import Buffer
 from mdsformat.pytorch.clock import anonymous_file
-from mdsformat.storage.files import map_file
 
 # The file has no name, and is reached through /proc. It begins with a token, then has a byte for each slot that says
 # whether that is in use. Slots lie far apart, since the file takes memory only where it is written.
@@ -25,6 +25,11 @@ class Address(NamedTuple):
     token: bytes
     pid: int
     descriptor: int
+
+
+def _map(descriptor: int, slot: int, size: int) -> mmap.mmap:
+    """Map a slot, with room for later messages to be larger."""
+    return mmap.mmap(descriptor, min(2 * size, _SLOT), offset=slot * _SLOT, trackfd=False)
 
 
 class Outbox:
@@ -45,7 +50,7 @@ class Outbox:
         slot = next(slot for slot in count(1) if os.pread(self._file, 1, _FLAGS + slot) != _YES)
         if len(self._maps.get(slot, b"")) < size:
             os.ftruncate(self._file, (max([slot, *self._maps]) + 1) * _SLOT)
-            self._maps[slot] = mmap.mmap(self._file, min(2 * size, _SLOT), offset=slot * _SLOT)
+            self._maps[slot] = _map(self._file, slot, size)
         self._maps[slot].seek(0)
         deque(map(self._maps[slot].write, pieces), 0)
         os.pwrite(self._file, _YES, _FLAGS + slot)
@@ -55,7 +60,7 @@ class Outbox:
 class _Inbox:
     def __init__(self, address: Address) -> None:
         self._file = os.open(f"/proc/{address.pid}/fd/{address.descriptor}", os.O_RDWR)
-        self._maps: dict[int, Any] = {}
+        self._maps: dict[int, mmap.mmap] = {}
         weakref.finalize(self, os.close, self._file)
         if os.pread(self._file, _FLAGS, 0) != address.token:
             raise FileNotFoundError(f"worker {address.pid} has ended, and its batches are gone")
@@ -63,8 +68,8 @@ class _Inbox:
     def lend(self, slot: int, size: int) -> Any:
         """Return a slot's memory. The worker uses it again once the result and every view of it are gone."""
         if len(self._maps.get(slot, b"")) < size:
-            self._maps[slot] = map_file(self._file, min(2 * size, _SLOT), slot * _SLOT)
-        memory = type(self._maps[slot]).from_buffer(self._maps[slot])
+            self._maps[slot] = _map(self._file, slot, size)
+        memory = (ctypes.c_char * len(self._maps[slot])).from_buffer(self._maps[slot])
         weakref.finalize(memory, self._free, slot, os.getpid()).atexit = False
         return memory
 

@@ -54,7 +54,7 @@ class _Pickler(ForkingPickler):
             return NotImplemented
         try:
             array = value.numpy()
-        except (TypeError, RuntimeError):
+        except TypeError, RuntimeError:
             return NotImplemented
         return (torch.from_numpy, (array,)) if array.nbytes <= self.largest_tensor else NotImplemented
 

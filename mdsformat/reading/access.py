@@ -93,13 +93,13 @@ class SampleAccess:
             return [get(sample_id) for sample_id in ids.tolist()]
         return list(self._rows(self._reader.locate([ids]), get, Tally()))
 
-    def _rows(self, blocks: Iterable[Located], get: Any, tally: "Tally") -> Iterator[Any]:
+    def _rows(self, blocks: Iterable[Located], get: Any, tally: Tally) -> Iterator[Any]:
         """Yield samples. For a subclass, each block is decoded ahead, and `get_item` hands its rows out."""
         if not self._is_customised():
             return chain.from_iterable(map(tally.count, map(self._reader.rows, blocks)))
         return self._through(get, blocks, tally)
 
-    def _through(self, get: Any, blocks: Iterable[Located], tally: "Tally") -> Iterator[Any]:
+    def _through(self, get: Any, blocks: Iterable[Located], tally: Tally) -> Iterator[Any]:
         try:
             for located in blocks:
                 ids, self._ahead = located.ids.tolist(), {}

@@ -26,7 +26,7 @@ class Selection:
     allow_unsafe: bool
 
     @classmethod
-    def of(cls, columns: Iterable[str] | None, allow_unsafe: bool) -> "Selection":
+    def of(cls, columns: Iterable[str] | None, allow_unsafe: bool) -> Selection:
         return cls(
             None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns), allow_unsafe
         )

@@ -37,7 +37,7 @@ class OpenShards(dict[int, OpenShard]):
                 _drop_oldest()
 
 
-_kept: deque[tuple["weakref.ref[OpenShards]", int, int]] = deque()
+_kept: deque[tuple[weakref.ref[OpenShards], int, int]] = deque()
 _cached_bytes = 0
 _lock = threading.Lock()
 

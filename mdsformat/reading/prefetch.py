@@ -69,7 +69,7 @@ class Prefetcher:
     def _plan(self) -> None:
         try:
             ids = next(self._future)
-        except (StopIteration, ConfigError):
+        except StopIteration, ConfigError:
             # The reader works out the same order, and meets the same error.
             self._exhausted = True
             return

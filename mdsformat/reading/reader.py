@@ -39,11 +39,11 @@ class Located(NamedTuple):
     shards: Ints
     block: Block
 
-    def parts(self, size: int) -> Iterator["Located"]:
+    def parts(self, size: int) -> Iterator[Located]:
         for at in range(0, len(self.ids), size):
             yield self.take(slice(at, at + size))
 
-    def take(self, rows: slice | list[int]) -> "Located":
+    def take(self, rows: slice | list[int]) -> Located:
         return Located(self.ids[rows], self.shards[rows], self.block.take(rows))
 
 

@@ -9,7 +9,7 @@ class Sample(dict):  # type: ignore[type-arg]
 
     __slots__ = ()
 
-    def copy(self) -> "Sample":
+    def copy(self) -> Sample:
         return Sample(self)
 
 

@@ -83,7 +83,7 @@ class Schedule:
         self.order_fingerprint = hashes.short_key(dataclasses.astuple(recipe.sampling), self.draws)[:16]
         self._told: set[str] = set()
 
-    def narrowed(self, members: Ints) -> "Schedule":
+    def narrowed(self, members: Ints) -> Schedule:
         """Weights that count samples shrink with the dataset; relative ones stay."""
         streams = self._catalog.stream_of[part_of(self._catalog.first_sample, members)]
         new, old = np.bincount(streams, minlength=len(self.draws)).tolist(), self.stream_sizes.tolist()

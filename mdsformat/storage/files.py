@@ -1,11 +1,9 @@
 """What the operating system has to guarantee: maps, locks, and files that appear whole or not at all."""
 
-import ctypes
 import fcntl
 import mmap
 import os
 import secrets
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,24 +11,14 @@ from typing import Any
 
 from mdsformat.encodings.base import Buffer
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_void_p
-_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
-_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
-
-def map_file(descriptor: int, size: int, offset: int = 0) -> Any:
+def map_file(descriptor: int, size: int) -> Any:
     """Map a file for reading, until the result and every view of it are gone. Slices of the result are bytes.
 
-    Before Python 3.13, `mmap.mmap` keeps a descriptor for each map, and a shuffle needs more maps than a process
-    may have descriptors. On Linux the map also keeps the file's `flock`, after the descriptor is closed.
+    It holds no descriptor, since a shuffle needs more maps than a process may have descriptors. On Linux it keeps the
+    file's `flock` all the same.
     """
-    address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, offset)
-    if address == ctypes.c_void_p(-1).value:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    data = (ctypes.c_char * size).from_address(address)
-    weakref.finalize(data, _libc.munmap, address, size).atexit = False
-    return data
+    return mmap.mmap(descriptor, size, prot=mmap.PROT_READ, trackfd=False)
 
 
 def read_pieces(descriptor: int) -> Iterator[Buffer]:

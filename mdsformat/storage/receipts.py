@@ -54,7 +54,7 @@ def receipt_path(folder: Path, basename: str) -> Path:
 def read_receipt(path: Path) -> Receipt | None:
     try:
         return msgspec.json.decode(path.read_bytes(), type=Receipt)
-    except (FileNotFoundError, msgspec.MsgspecError):
+    except FileNotFoundError, msgspec.MsgspecError:
         return None
 
 

@@ -96,7 +96,7 @@ class S3Store(Store):
     def _stat(self, name: str) -> FileStat:
         try:
             found = self._call("head_object", Key=self._prefix + name)
-        except (FileNotFoundError, PermissionError):
+        except FileNotFoundError, PermissionError:
             # The answer to HEAD has no body, and so no reason. The answer to GET has.
             self._read(name, (0, 1))
             raise

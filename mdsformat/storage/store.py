@@ -8,7 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple
 
 from mdsformat.encodings.base import Buffer
 from mdsformat.errors import (
@@ -22,8 +22,6 @@ from mdsformat.errors import (
 )
 from mdsformat.format.index import INDEX_NAME, MAX_INDEX_BYTES, Index
 from mdsformat.format.quantities import counted
-
-T = TypeVar("T")
 
 _FINAL: dict[type[Exception], tuple[type[StorageError], str]] = {
     FileNotFoundError: (NotFoundError, "not found"),
@@ -103,7 +101,7 @@ class Store(ABC):
             return io.BytesIO(self.read(name))
         return io.BufferedReader(_Ranges(self, name, size), _RANGE)
 
-    def read_checked(self, name: str, accept: Callable[[Buffer], T]) -> T:
+    def read_checked[T](self, name: str, accept: Callable[[Buffer], T]) -> T:
         """Read a file, and read it again if `accept` finds it corrupt."""
         return self._retry(name, lambda: accept(self._read(name, None)))
 
@@ -148,7 +146,7 @@ class Store(ABC):
     def _is_final(self, error: Exception) -> bool:
         return isinstance(error, NotImplementedError) or getattr(error, "errno", None) == errno.ENOSPC
 
-    def _retry(self, name: str, action: Callable[[], T]) -> T:
+    def _retry[T](self, name: str, action: Callable[[], T]) -> T:
         attempt = 0
         while True:
             attempt += 1

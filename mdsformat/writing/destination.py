@@ -23,7 +23,7 @@ class Destination:
     copy: Store | None = None
 
     @classmethod
-    def of(cls, out: Out, keep_local: bool, retry: int, options: Mapping[str, Any] | None) -> "Destination":
+    def of(cls, out: Out, keep_local: bool, retry: int, options: Mapping[str, Any] | None) -> Destination:
         if isinstance(out, str | os.PathLike):
             local, remote = None, out
         elif isinstance(out, tuple | list) and len(out) == 2:

@@ -35,7 +35,7 @@ class ShardOptions:
     @classmethod
     def of(
         cls, codec: str | None, names: Sequence[str] | None, size_limit: int | str | None, max_workers: int | None
-    ) -> "ShardOptions":
+    ) -> ShardOptions:
         if codec:
             # Finds a bad name or a missing library now, not after the first shard's worth of work.
             compression.compress(codec, [b""])
@@ -154,7 +154,7 @@ class ShardSink:
         self._pending.append(future)
 
     def _finish_shard(
-        self, future: "Future[ShardInfo]", name: str, pieces: list[Buffer], lengths: "array[int]", threaded: bool
+        self, future: Future[ShardInfo], name: str, pieces: list[Buffer], lengths: array[int], threaded: bool
     ) -> None:
         try:
             config = self._config

@@ -71,7 +71,7 @@ AS_SAVED = {
     "title.csv": "Scores, by day\n\n" + as_csv(";"),
     "padded.csv": "Scores,,,,\n" + as_csv(),
     "spaced.csv": as_csv("|").replace("|", ", "),
-    "trailing.csv": as_csv(end=",\r\n"),
+    "trailing.csv": as_csv(end="\r\n").replace("\r\n", ",\r\n"),
     "rows.pkl": pickle.dumps(ROWS[:1]) + pickle.dumps(pd.DataFrame(ROWS[1:])),
 }
 
@@ -131,6 +131,12 @@ def test_an_ambiguous_csv_asks(tmp_path, text, advice, options, expected):
     with pytest.raises(ConfigError, match=advice):
         list(read_csv(path := saved(tmp_path, "a.csv", text)))
     assert same(list(read_csv(path, **options)), [expected])
+
+
+@pytest.mark.parametrize("sep", ["", ";;", '"', "\n"])
+def test_a_separator_that_cannot_be_one_is_refused(tmp_path, sep):
+    with pytest.raises(ConfigError, match="sep must be one character"):
+        read_csv(saved(tmp_path, "a.csv", "a,b\n1,2\n"), sep=sep)
 
 
 def test_csv_types_hold_over_all_files_and_can_be_declared(tmp_path):

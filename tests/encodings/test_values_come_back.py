@@ -115,7 +115,7 @@ def test_a_damaged_list_of_strings_fails_in_bulk_as_it_does_alone(value, at, jun
     items = [good] * 16 + [good[:at] + junk + good[at + cut :], good]
     try:
         expected = [encoding.decode(item) for item in items]
-    except (ValueError, struct.error):
+    except ValueError, struct.error:
         with pytest.raises((ValueError, struct.error)):
             encoding.decode_many(items)
     else:

@@ -163,15 +163,17 @@ def test_stop_iteration_in_a_subclass_does_not_end_the_epoch_quietly(tmp_path):
         list(Careless(local=write_ids(tmp_path, 9)))
 
 
+class Tagged(StreamingDataset):
+    def __getitem__(self, at):
+        return self.tag, at
+
+
+def tag(worker):
+    get_worker_info().dataset.tag = worker
+
+
 def test_worker_init_fn_sees_the_users_dataset_and_unbatched_loading_works(tmp_path):
-    class Tagged(StreamingDataset):
-        def __getitem__(self, at):
-            return self.tag, at
-
-    def init(worker):
-        get_worker_info().dataset.tag = worker
-
-    loader = StreamingDataLoader(Tagged(local=write_ids(tmp_path, 3)), None, num_workers=2, worker_init_fn=init)
+    loader = StreamingDataLoader(Tagged(local=write_ids(tmp_path, 3)), None, num_workers=2, worker_init_fn=tag)
     assert list(loader) == [[0, 0], [1, 1], [0, 2]]
 
 
@@ -258,24 +260,26 @@ def test_undecoded_batches_come_from_workers_that_were_not_forked(tmp_path, star
     assert flat(batch_ids(batches)) == list(range(999))
 
 
+def limit_files(worker):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 30, 1 << 30))
+
+
 @pytest.mark.parametrize("loader", LOADERS)
 @pytest.mark.parametrize("size", [60, 640])
 def test_batches_take_the_pipe_where_a_mailbox_cannot_be_written(tmp_path, loader, size):
-    def limit_files(worker):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 30, 1 << 30))
-
     rows = [{"x": bytes([i % 256]) * 4000} for i in range(7000)]
     dataset = StreamingDataset(local=write(tmp_path, {"x": "bytes"}, rows))
     batches = loader(dataset, size, num_workers=1, worker_init_fn=limit_files, timeout=60)
     assert flat(batch["x"] for batch in batches) == [row["x"] for row in rows]
 
 
-def test_a_worker_may_open_other_data_than_its_parent_has(tmp_path):
-    def reopen(worker):
-        get_worker_info().dataset.__init__(local=tmp_path / "other")
+def reopen(folder, worker):
+    get_worker_info().dataset.__init__(local=folder)
 
-    write(tmp_path / "other", {"x": "str"}, [{"x": str(i)} for i in range(200)])
-    batches = DataLoader(StreamingDataset(local=write_ids(tmp_path / "a", 5)), 64, num_workers=1, worker_init_fn=reopen)
+
+def test_a_worker_may_open_other_data_than_its_parent_has(tmp_path):
+    init = functools.partial(reopen, write(tmp_path / "other", {"x": "str"}, [{"x": str(i)} for i in range(200)]))
+    batches = DataLoader(StreamingDataset(local=write_ids(tmp_path / "a", 5)), 64, num_workers=1, worker_init_fn=init)
     assert flat(batch["x"] for batch in batches) == list(map(str, range(200)))
 
 
@@ -286,14 +290,15 @@ def test_streams_stored_in_different_ways_share_a_batch_from_a_worker(tmp_path, 
     assert sorted(flat(batch["x"] for batch in loader(dataset, 64, num_workers=1))) == ["json"] * 100 + ["str"] * 100
 
 
+class Viewing(StreamingDataset):
+    def __getitem__(self, at):
+        sample = super().__getitem__(at)
+        sample["text"] = np.frombuffer(sample["text"].encode(), np.uint8)[: at + 1]
+        return sample
+
+
 @pytest.mark.parametrize("loader", LOADERS)
 def test_arrays_from_a_worker_are_writable(tmp_path, loader):
-    class Viewing(StreamingDataset):
-        def __getitem__(self, at):
-            sample = super().__getitem__(at)
-            sample["text"] = np.frombuffer(sample["text"].encode(), np.uint8)[: at + 1]
-            return sample
-
     (batch,) = loader(Viewing(local=write_ids(tmp_path, 2)), 2, num_workers=1)
     assert [(array.tobytes(), array.flags.writeable) for array in batch["text"]] == [(b"s", True), (b"sa", True)]
 

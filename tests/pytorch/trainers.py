@@ -20,7 +20,7 @@ def dataset(kind=StreamingDataset, **options):
 
 class Lopsided(StreamingDataset):
     def expand(self, sample, carry):
-        return [sample] * (1 + dist.get_rank())
+        return [sample] * (1 + int(os.environ["RANK"]))
 
 
 class Model(torch.nn.Linear):

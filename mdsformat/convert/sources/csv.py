@@ -89,7 +89,7 @@ class _Survey:
     """The first pass over a file: its layout, and what each column could be."""
 
     file: File
-    options: "CsvFormat"
+    options: CsvFormat
 
     def __call__(self) -> tuple[_Table, dict[str, tuple[str, ...]]] | None:
         _allow_long_fields()
@@ -122,8 +122,10 @@ class CsvFormat(Format):
     decimal: str
 
     def __post_init__(self) -> None:
-        if (self.sep is not None and len(self.sep) != 1) or self.decimal not in (".", ","):
-            raise ConfigError("sep must be one character, and decimal either '.' or ','")
+        if self.sep is not None and (len(self.sep) != 1 or self.sep in '"\r\n'):
+            raise ConfigError(f"sep must be one character, and not a quote or a line break; got {self.sep!r}")
+        if self.decimal not in (".", ","):
+            raise ConfigError(f"decimal must be '.' or ','; got {self.decimal!r}")
         if self.names is not None and not 0 < len(set(self.names)) == len(self.names):
             raise ConfigError(f"names must differ from each other; got {list(self.names)}")
 
@@ -171,7 +173,7 @@ class _Rows(Piece):
         values: list[Any] = []
         try:
             values.extend(parse(cell) if cell else None for cell in column)
-        except (ValueError, KeyError, ArithmeticError, RecursionError):
+        except ValueError, KeyError, ArithmeticError, RecursionError:
             raise CorruptDataError(
                 f"{where(len(values))}: column {name!r}: {describe(column[len(values)])} cannot be read "
                 f"as {self.kinds[name]}"

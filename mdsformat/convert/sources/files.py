@@ -1,17 +1,15 @@
 """From paths, folders, globs and URLs to the files that they name. None is passed over in silence."""
 
 import gzip
-import io
 import logging
 import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from compression import zstd
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
-
-import zstandard
 
 from mdsformat.errors import ConfigError, CorruptDataError, NotFoundError
 from mdsformat.format.index import INDEX_NAME
@@ -32,6 +30,8 @@ SUFFIXES = {
     "pickle": (".pkl", ".pickle"),
 }
 _PACKED = re.compile(r"\.(gz|zst|zstd)$", re.IGNORECASE)
+# Public corpora are packed with --long=31.
+_LONG_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
 _MARKERS = re.compile(r"(^|/)(_SUCCESS|_(common_)?metadata|_(started|committed)_\d+|\.DS_Store|.*\.crc)$")
 _NOT_DATA = re.compile(r"(^|/)([._]|(readme|licen[cs]e)[^/]*$)|\.md$", re.IGNORECASE)
 _WILDCARD = re.compile(r"[*?\[]")
@@ -50,34 +50,6 @@ def format_of(name: str) -> str | None:
     return next((kind for kind, suffixes in SUFFIXES.items() if suffix_of(name) in suffixes), None)
 
 
-class _ZstdFrames(io.RawIOBase):
-    """zstandard's own reader takes a file that is cut short for a whole one."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._frame, self._ready = file, self._new_frame(), io.BytesIO()
-
-    @staticmethod
-    def _new_frame() -> Any:
-        # Public corpora are packed with --long=31.
-        return zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not (size := self._ready.readinto(buffer)):
-            # Small reads bound what a highly compressed file can inflate to at once.
-            data = (self._frame.eof and self._frame.unused_data) or self._file.read(1 << 13)
-            if not data and self._frame.eof:
-                return 0
-            if not data:
-                raise EOFError("it ends in the middle of a frame")
-            if self._frame.eof:
-                self._frame = self._new_frame()
-            self._ready = io.BytesIO(self._frame.decompress(data))
-        return size
-
-
 @dataclass(frozen=True)
 class File:
     store: Store
@@ -93,10 +65,10 @@ class File:
         """Give its contents, decompressed if its name says so."""
         with self.store.open(self.name, self.stat.size) as file:
             codec = codec_of(self.name)
-            unpacked: Any = gzip.open(file) if codec == "gz" else codec and io.BufferedReader(_ZstdFrames(file))
+            unpacked: Any = gzip.open(file) if codec == "gz" else codec and zstd.open(file, options=_LONG_WINDOW)
             try:
                 yield unpacked or file
-            except (EOFError, zlib.error, gzip.BadGzipFile, zstandard.ZstdError) as error:
+            except (EOFError, zlib.error, gzip.BadGzipFile, zstd.ZstdError) as error:
                 raise CorruptDataError(f"{self}: is cut or damaged: {error}") from error
         if self.store.stat(self.name).size != self.stat.size:
             raise CorruptDataError(f"{self}: has changed since it was found; read it again once it is complete")
