@@ -29,8 +29,7 @@ def interleave(position: Ints, counts: Ints, key: Keys) -> tuple[Ints, Ints]:
         position += is_fewer * (stretch - position)
         half = 2 * half + (is_fewer != (left <= right)[half])
         low, high = np.stack([low, middle], 1).ravel(), np.stack([middle, high], 1).ravel()
-    half = np.broadcast_to(half, position.shape)
-    return present[low[half]], position
+    return present[low[np.broadcast_to(half, len(position))]], position
 
 
 def interleave_rows(position: Ints, counts: Ints, width: int, key: Keys) -> tuple[Ints, Ints]:
