@@ -11,7 +11,7 @@ from statistics import median
 from benchmarks.case import Case
 from benchmarks.limits import limit
 from benchmarks.profile import profiled
-from benchmarks.timing import RAM_DISK, peak_growth, rate, row, scratch, table
+from benchmarks.timing import RAM_DISK, peak_growth, rate, row, scratch, start_fork_server, table
 from benchmarks.workloads import WORKLOADS
 
 # The goal for samples of up to 8 KB, and for larger ones.
@@ -65,7 +65,7 @@ def report_task(name, case, libraries, task, given):
     rates = median(each.ours for each in rounds), *[*peers, None][:3], bound
     cells = [*map(rate, rates), f"{ratio(rounds)}x", verdict + " missed" * missed]
     if given.profile:
-        cells.append(case.apart(partial(profiled, partial(case.measure, libraries[0], task))) if missed else "")
+        cells.append(case.apart(partial(profiled, partial(case.measure, libraries[0], task)), task) if missed else "")
     row(f"{name}{', zstd' * bool(case.codec)}", task, *cells)
 
 
@@ -75,6 +75,8 @@ def report(name, case, tasks, given):
     batched = [*LIBRARIES, HuggingFace()] if any("oader" in task for task in tasks) else LIBRARIES
     for library in batched if tasks != ["write"] else batched[:1]:
         case.build(library)
+    if any("workers" in task for task in tasks):
+        start_fork_server("benchmarks.libraries")
     for task in tasks:
         report_task(name, case, batched if "oader" in task else LIBRARIES, task, given)
 

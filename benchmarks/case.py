@@ -114,16 +114,19 @@ class Case:
         assert 0 <= count * step - total < 3 * step
         return total / (time.perf_counter() - start)
 
-    def apart(self, action):
-        """A read that is cut short leaves threads behind that slow the next, so a large case gets a fork for each."""
-        return in_a_fork(action) if self.copies > 1 else action()
+    def apart(self, action, task=""):
+        """A read that is cut short leaves threads behind that slow the next, so a large case gets a fork for each.
+
+        Workers take their threads with them, and a fork could not use this process's fork server.
+        """
+        return in_a_fork(action) if self.copies > 1 and "workers" not in task else action()
 
     def rounds(self, libraries, task, limits):
         """Yield, round after round, the rate of each library and of each limit, all timed in turn."""
         while True:
-            ours = self.apart(partial(self.measure, libraries[0], task))
+            ours = self.apart(partial(self.measure, libraries[0], task), task)
             bounds = list(map(self.apart, limits))
-            peers = {each: self.apart(partial(self.measure, each, task)) for each in libraries[1:]}
+            peers = {each: self.apart(partial(self.measure, each, task), task) for each in libraries[1:]}
             yield Round(ours, peers, bounds)
             # A peer at under half the speed of another cannot change the ratio, and takes most of the time.
             libraries = [libraries[0], *(each for each, own in peers.items() if own > max(peers.values()) / 2)]

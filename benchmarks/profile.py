@@ -9,6 +9,8 @@ from collections import Counter
 from contextlib import contextmanager
 from functools import partial
 
+import psutil
+
 _HERTZ = 1000
 # By the name of the binary. In libc it is nearly all memcpy and malloc.
 _PARTS = {
@@ -40,7 +42,9 @@ def profiled(measure):
 @contextmanager
 def _recording(path, seconds):
     options = "-q", "-N", "-B", "-e", "cpu-clock", "-F", str(_HERTZ), "-o", path
-    perf = subprocess.Popen(["perf", "record", *options, "-p", str(os.getpid())])
+    # Workers descend from the fork server.
+    processes = os.getpid(), *(child.pid for child in psutil.Process().children())
+    perf = subprocess.Popen(["perf", "record", *options, "-p", ",".join(map(str, processes))])
     time.sleep(0.5)
     start = time.perf_counter()
     try:

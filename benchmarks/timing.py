@@ -55,6 +55,16 @@ def in_a_fork(action):
     return found
 
 
+def start_fork_server(module):
+    """Start workers as Python does by default, from a server that has imported what a training script would."""
+    # A process that was forked takes forking for its default.
+    multiprocessing.set_start_method("forkserver", force=True)
+    multiprocessing.set_forkserver_preload([module, "mdsformat.pytorch.loader"])
+    first = multiprocessing.Process(target=int)
+    first.start()
+    first.join()
+
+
 def own_memory(process=None):
     """Resident megabytes, less mapped files and shared memory, which the system can take back."""
     found = (process or psutil.Process()).memory_info()
