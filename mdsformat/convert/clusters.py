@@ -21,7 +21,9 @@ def _as_row(part: Part) -> Any:
 def _write_on_spark(write: WritePartition, names: list[str], batches: Iterator[Any]) -> Iterator[Any]:
     from pyspark import TaskContext
 
-    yield _as_row(write(TaskContext.get().partitionId(), (batch.rename_columns(names) for batch in batches)))
+    # Spark 4.1 sends empty inner lists without offsets, which crash Arrow's `nbytes`. A copy has them.
+    whole = (pa.concat_batches([batch]).rename_columns(names) for batch in batches)
+    yield _as_row(write(TaskContext.get().partitionId(), whole))
 
 
 def _run_on_spark(tasks: Sequence[Task], batches: Iterator[Any]) -> Iterator[Any]:
