@@ -18,9 +18,9 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_examples_run(name, tmp_path):
-    (tmp_path / "example.py").write_text(EXAMPLES[name])
+    (tmp_path / "example.py").write_text(f"{EXAMPLES[name]}\nprint('done')")
     done = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-4000:]
+    assert done.returncode == 0 and done.stdout.endswith("done\n"), done.stderr[-4000:]
 
 
 def test_the_command_line_example_runs(tmp_path):

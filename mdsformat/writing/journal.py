@@ -77,7 +77,7 @@ class FolderLock:
             )
         # Where a file system cannot map, the journal still keeps two writers from both succeeding.
         with suppress(OSError):
-            os.ftruncate(descriptor, 1)
+            os.ftruncate(descriptor, 1)  # an empty file cannot be mapped
             self._hold = map_file(descriptor, 1)
         os.close(descriptor)
 

@@ -253,8 +253,8 @@ def test_a_slot_is_used_again_only_once_the_process_that_borrowed_it_lets_go():
     assert outbox.put([b"xyz"], 3) == slot
 
 
-@pytest.mark.parametrize("start_method", ["spawn", "forkserver"])
-def test_undecoded_batches_come_from_workers_that_were_not_forked(tmp_path, start_method):
+@pytest.mark.parametrize("start_method", ["fork", "spawn", "forkserver"])
+def test_undecoded_batches_come_from_workers_however_they_were_started(tmp_path, start_method):
     dataset = copy.deepcopy(StreamingDataset(local=write_ids(tmp_path, 999, per_shard=400)))
     batches = DataLoader(dataset, 500, num_workers=1, multiprocessing_context=start_method)
     assert flat(batch_ids(batches)) == list(range(999))
