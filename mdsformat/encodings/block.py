@@ -3,7 +3,7 @@
 import ctypes
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ Offsets = NDArray[np.int64]
 _PAGE = 4096
 # NumPy wants an array's length times its item size to fit 63 bits, and memory may reach over 48.
 _WIDEST = 1 << 14
+# Arrow makes a value in a third of the time of a Python loop, and costs as much as fifty of those to set up.
+_WORTH_ARROW = 64
 
 
 class _Window(ctypes.Array[ctypes.c_char]):
@@ -68,12 +70,28 @@ class Block(NamedTuple):
         """Leave out the beginning of each entry. `skip` must not be negative."""
         return Block(self.data, self.view, self._starts(skip, 0), self.ends)
 
-    def bounds(self) -> Iterator[tuple[int, int]]:
-        return zip(self.starts.tolist(), self.ends.tolist())
-
     def cut(self, views: bool = False) -> list[Any]:
+        if not views and len(self.starts) >= _WORTH_ARROW:
+            return self._through_arrow("large_binary")
         source = self.view if views else self.data
-        return [source[a:b] for a, b in self.bounds()]
+        return [source[a:b] for a, b in zip(self.starts.tolist(), self.ends.tolist())]
+
+    def strings(self) -> list[str]:
+        """Decode each entry as UTF-8."""
+        if len(self.starts) >= _WORTH_ARROW:
+            return self._through_arrow("large_string")
+        return list(map(bytes.decode, self.cut()))
+
+    def _through_arrow(self, kind: str) -> list[Any]:
+        """Have Arrow make the values where they lie. It sees the way from one entry to the next as a null."""
+        import pyarrow as pa  # slow to import
+
+        count = 2 * len(self.starts)
+        offsets = np.zeros(count + 1, np.int64)
+        offsets[1::2], offsets[2::2] = self._starts(0, 0), self.ends
+        buffers = list(map(pa.py_buffer, (b"\xaa" * (count // 8 + 1), offsets, self.view)))
+        found: list[Any] = pa.Array.from_buffers(getattr(pa, kind)(), count, buffers).to_pylist()
+        return found[1::2]
 
     def gather(self, skip: Offsets | int, width: int) -> NDArray[np.uint8]:
         """Copy a row of `width` bytes out of each entry, from `skip` bytes in, which must not be negative.

@@ -6,7 +6,7 @@ values) goes through the standard library, which is slow and exact.
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -14,7 +14,6 @@ import numpy as np
 import orjson
 
 from mdsformat.encodings.base import MAX_DEPTH, Encoding, describe
-from mdsformat.encodings.block import Block
 from mdsformat.encodings.numbers import int_to_text, text_to_int
 
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
@@ -74,9 +73,8 @@ class Json(Encoding):
         except msgspec.DecodeError:
             return EXACT_DECODER.decode(data.decode())
 
-    def _decode_block(self, block: Block, stack: bool) -> list[Any]:
+    def decode_many(self, items: Sequence[bytes]) -> list[Any]:
         try:
-            data = block.data
-            return [_fast_decode(data[a:b]) for a, b in block.bounds()]
+            return list(map(_fast_decode, items))
         except msgspec.DecodeError:
-            return self.decode_many(block.cut())
+            return list(map(self.decode, items))

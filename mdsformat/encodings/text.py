@@ -50,9 +50,7 @@ class Str(Encoding):
     decode: Any = staticmethod(bytes.decode)
 
     def _decode_block(self, block: Block, stack: bool) -> list[Any]:
-        # Each value's bytes are then still in the fastest cache.
-        data, decode = block.data, self.decode
-        return [decode(data[a:b]) for a, b in block.bounds()]
+        return block.strings()
 
 
 class NestedStr(Str):
