@@ -16,6 +16,8 @@ _PAGE = 4096
 _WIDEST = 1 << 14
 # Arrow makes a value in a third of the time of a Python loop, and costs as much as fifty of those to set up.
 _WORTH_ARROW = 64
+# Up to this size, copying bytes costs less than keeping track of them.
+WORTH_A_VIEW = 480
 
 
 class _Window(ctypes.Array[ctypes.c_char]):
@@ -71,7 +73,8 @@ class Block(NamedTuple):
         return Block(self.data, self.view, self._starts(skip, 0), self.ends)
 
     def cut(self, views: bool = False) -> list[Any]:
-        if not views and len(self.starts) >= _WORTH_ARROW:
+        """Return the entries as bytes or, with `views`, in whichever of bytes and memoryviews is cheaper."""
+        if len(self.starts) >= _WORTH_ARROW and not (views and (self.ends - self.starts).max() > WORTH_A_VIEW):
             return self._through_arrow("large_binary")
         source = self.view if views else self.data
         return [source[a:b] for a, b in zip(self.starts.tolist(), self.ends.tolist())]

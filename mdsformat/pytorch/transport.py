@@ -18,6 +18,7 @@ import numpy as np
 import torch
 
 from mdsformat.encodings.base import Buffer
+from mdsformat.encodings.block import WORTH_A_VIEW
 from mdsformat.pytorch.mailbox import Outbox, collect
 from mdsformat.pytorch.pinning import for_loader
 
@@ -71,6 +72,8 @@ def send(message: Any, largest_tensor: float = np.inf) -> Call:
 def send_bytes(pieces: Sequence[Buffer], unpack: Callable[[Any], Any]) -> Call:
     """Return a stand-in for `unpack(b"".join(pieces))`. `unpack` may be given more bytes."""
     size = sum(map(len, pieces))
+    if size < WORTH_A_VIEW * len(pieces):
+        pieces = [b"".join(pieces)]
     if size > _SMALL_MESSAGE:
         # Where the system has no memory, descriptor or /proc for a mailbox, the pipe still works.
         with suppress(OSError):
