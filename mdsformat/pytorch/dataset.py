@@ -7,6 +7,7 @@ from itertools import accumulate, chain, pairwise
 from typing import Any, Literal, Self
 
 import numpy as np
+import pyarrow  # noqa: F401  # decoding would import it anew in each epoch's workers
 from torch.utils.data import IterableDataset, get_worker_info
 
 from mdsformat.errors import ConfigError, StateError, UnknownLengthError

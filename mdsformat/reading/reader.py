@@ -8,7 +8,6 @@ from operator import setitem
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow  # noqa: F401  # decoding would import it anew in each epoch's workers
 
 from mdsformat.encodings.base import Packed
 from mdsformat.encodings.block import Block, address_of
