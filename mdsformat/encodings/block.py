@@ -62,8 +62,9 @@ class Block(NamedTuple):
             data = _Window.from_address(lowest)
             data.owners = buffers
         view = memoryview(data).cast("B")[: (addresses + sizes).max() - lowest].toreadonly()
-        bases = (addresses - lowest)[which]
-        return cls(data, view, bases + starts, bases + np.minimum(ends, sizes[which]))
+        bases, ends = (addresses - lowest)[which], np.minimum(ends, sizes[which])
+        # An entry that starts after its end is empty, and so fails as one sample when it is decoded.
+        return cls(data, view, bases + np.minimum(starts, ends), bases + ends)
 
     def take(self, rows: slice | list[int]) -> Block:
         return Block(self.data, self.view, self.starts[rows], self.ends[rows])

@@ -122,3 +122,13 @@ def test_any_changed_bytes_give_every_sample_or_one_of_our_errors(varied, name, 
         (folder / each).write_bytes(data)
     with suppress(MDSError):
         assert len(list(RandomAccessDataset(folder))) == 3
+
+
+def test_offsets_that_are_overwritten_under_a_reader_are_named_in_a_large_block(tmp_path):
+    dataset = RandomAccessDataset(write_ids(tmp_path, 200, per_shard=1000))
+    assert len(dataset[:]) == 200
+    with open(tmp_path / "shard.00000.mds", "r+b") as file:
+        file.seek(4)
+        file.write(b"\xff" * 4)
+    with pytest.raises(CorruptDataError, match=r"shard\.00000\.mds, sample 0 "):
+        dataset[:]
