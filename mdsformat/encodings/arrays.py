@@ -86,6 +86,7 @@ class Array(Encoding):
     """An array whose shape, and perhaps dtype, is stored with each value."""
 
     light = takes_views = True
+    _containers = 0
 
     def __init__(self, dtype: str | None = None) -> None:
         self.dtype = None if dtype is None else np.dtype(dtype)

@@ -34,6 +34,9 @@ class Encoding(ABC):
     takes_views: bool = False
     """Whether the bulk forms accept read-only memoryviews in place of bytes. They must not keep them."""
 
+    _containers: int = 6
+    """How many lists and dicts a value holds. Where that varies, this is a guess."""
+
     @abstractmethod
     def encode(self, value: Any) -> bytes:
         """Return the bytes to store."""
@@ -60,7 +63,7 @@ class Encoding(ABC):
 class Packed(Encoding):
     """An encoding whose bytes are the memory of a NumPy item, so that whole blocks are read with no per-value work."""
 
-    light = True
+    light, _containers = True, 0
 
     item: Any
     """The NumPy dtype of one value, with its shape if it is an array."""

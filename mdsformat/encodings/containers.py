@@ -63,6 +63,7 @@ class List(Encoding):
 
     def __init__(self, item: Encoding) -> None:
         self.item, self.unsafe, self.light, self._encode_item = item, item.unsafe, item.light, encoder_of(item)
+        self._containers = 1 + 6 * item._containers
 
     def encode(self, value: Any) -> bytes:
         if not isinstance(value, list | tuple) and not (isinstance(value, np.ndarray) and value.ndim):
@@ -163,6 +164,7 @@ class Optional(Encoding):
 
     def __init__(self, item: Encoding) -> None:
         self.item, self.unsafe, self.light, self._encode_item = item, item.unsafe, item.light, encoder_of(item)
+        self._containers = item._containers
 
     def encode(self, value: Any) -> bytes:
         data: bytes = b"" if value is None else b"\1" + self._encode_item(value)

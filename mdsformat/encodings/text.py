@@ -11,7 +11,7 @@ from mdsformat.encodings.block import Block
 
 
 class Bytes(Encoding):
-    light = True
+    light, _containers = True, 0
 
     def encode(self, value: Any) -> bytes:
         if type(value) is bytes:
@@ -37,7 +37,7 @@ class File(Bytes):
 
 
 class Str(Encoding):
-    light = True
+    light, _containers = True, 0
 
     def encode(self, value: Any) -> bytes:
         try:

@@ -14,9 +14,10 @@ import numpy as np
 from torch._utils import ExceptionWrapper
 
 from mdsformat.encodings.block import Block
+from mdsformat.format.block_size import block_size
 from mdsformat.format.decoder import SampleDecoder
 from mdsformat.pytorch import transport
-from mdsformat.pytorch.collation import by_column, cut_columns, leaving
+from mdsformat.pytorch.collation import by_column, decode_batches, leaving
 from mdsformat.pytorch.passes import Assignment
 from mdsformat.pytorch.pinning import for_loader
 from mdsformat.reading.reader import Located, Reader, name_sample
@@ -25,8 +26,6 @@ from mdsformat.reading.reader import Located, Reader, name_sample
 _BUNDLE_SAMPLES = 8192
 # For one bundle from each worker together, since every worker holds a few in memory.
 _ROUND_BYTES = 1 << 25
-# Decoding all of a bundle on arrival would overflow the processor's cache, and wake the garbage collector.
-_DECODED_SAMPLES = 256
 
 
 def travels_undecoded(reader: Reader) -> bool:
@@ -62,7 +61,7 @@ def send(reader: Reader, batch_size: int | None, located: Located) -> transport.
 def _unpack(decoder: SampleDecoder, batch_size: int | None, count: int, files: dict[int, str], data: Any) -> Any:
     table = np.frombuffer(data, np.int64, 4 * count).reshape(4, -1).copy()
     size = batch_size or count
-    step = max(_DECODED_SAMPLES // size, 1) * size
+    step = max(block_size(decoder.encodings.values(), int(table[-1, -1]) // count) // size, 1) * size
     offsets = np.concatenate([[0], table[-1]]) + table.nbytes
     # Each block leaves the queue as it is decoded, so that the worker's memory is free right after the last.
     blocks = deque(Block.within(data, offsets[at : at + step + 1]) for at in range(0, count, step))
@@ -72,7 +71,7 @@ def _unpack(decoder: SampleDecoder, batch_size: int | None, count: int, files: d
             sample_id, shard, row, _ = table[:, first + at].tolist()
             return name_sample(files[shard], row, sample_id)
 
-        return cut_columns(decoder.decode_named(blocks.popleft(), name, True), min(step, count - first), size)
+        return decode_batches(decoder, blocks.popleft(), size, name)
 
     if batch_size:
         return chain.from_iterable(map(decode, range(0, count, step)))

@@ -1,6 +1,7 @@
 """From samples to a batch in which `batch[column][i]` is sample i's value."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -9,7 +10,9 @@ import torch
 from torch.utils.data import get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
+from mdsformat.encodings.block import Block
 from mdsformat.errors import ConfigError
+from mdsformat.format.decoder import SampleDecoder
 from mdsformat.pytorch.pinning import for_loader
 from mdsformat.pytorch.transport import WorkerBatch
 from mdsformat.reading.reader import Located, Reader
@@ -75,15 +78,31 @@ def collate(samples: Sequence[Any]) -> Any:
 
 def by_column(reader: Reader, size: int, located: Located) -> Iterator[dict[str, Any]]:
     """Yield what collating the samples in batches of `size` would give, without making a dict for each."""
-    if (columns := reader.columns(located, stack=True)) is not None:
-        return cut_columns(columns, len(located.ids), size)
+    if (decoder := reader.decoder_of(located)) is not None:
+        return decode_batches(decoder, located.block, size, partial(reader.name, located))
     rows = reader.rows(located)
     return (collate(rows[at : at + size]) for at in range(0, len(rows), size))
 
 
-def cut_columns(columns: dict[str, Any], samples: int, size: int) -> Iterator[dict[str, Any]]:
-    for at in range(0, samples, size):
-        yield {name: collate_column(values[at : at + size]) for name, values in columns.items()}
+def decode_batches(
+    decoder: SampleDecoder, block: Block, size: int, name: Callable[[int], str]
+) -> Iterator[dict[str, Any]]:
+    """Decode a block at once. If that fails, the batches before the bad sample still come first."""
+    firsts = range(0, len(block.starts), size)
+
+    def alone(first: int) -> dict[str, Any]:
+        columns = decoder.decode_named(block.take(slice(first, first + size)), lambda at: name(first + at), True)
+        return {column: collate_column(values) for column, values in columns.items()}
+
+    try:
+        return _cut(decoder.decode(block, True), firsts)
+    except Exception:
+        return (alone(first) for first in firsts)
+
+
+def _cut(columns: dict[str, Any], firsts: range) -> Iterator[dict[str, Any]]:
+    for at in firsts:
+        yield {name: collate_column(values[at : at + firsts.step]) for name, values in columns.items()}
 
 
 def leaving(batch: dict[str, Any]) -> dict[str, Any]:

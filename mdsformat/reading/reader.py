@@ -3,15 +3,16 @@
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import pairwise, repeat, starmap
 from operator import setitem
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdsformat.encodings.base import Packed
 from mdsformat.encodings.block import Block, address_of
 from mdsformat.format.allocator import keep_freed_memory
+from mdsformat.format.block_size import block_size
 from mdsformat.format.decoder import SampleDecoder
 from mdsformat.format.shard import check_shard
 from mdsformat.order.arithmetic import Ints, part_of
@@ -23,13 +24,6 @@ from mdsformat.storage.budget import Demand
 
 # Samples are located this many bytes at a time, which spreads the cost of visiting each shard.
 _STAGE_BYTES = 1 << 25
-# They are decoded in blocks that stay in the processor's cache and rarely wake the garbage collector.
-_BLOCK_BYTES = 1 << 19
-_BLOCK_SAMPLES = 256
-# Numbers and fixed arrays make few objects, so there the fixed cost of a block matters more.
-_PACKED_BLOCK_SAMPLES = 512
-# Images may grow a thousandfold when they are decoded, so a block of them keeps within one of these as well.
-_HEAVY_BLOCK_BYTES, _HEAVY_BLOCK_SAMPLES = 1 << 16, 32
 # From this size on, each sample has a page of its own, and page faults are a tenth to a third of a read.
 _WARMED_SAMPLE = 1 << 12
 
@@ -63,11 +57,8 @@ class Reader:
         self.files: dict[int, str] = {}
         """What errors call each shard that has been opened."""
         self._introduced = False
-        encodings = [own for decoder in self._decoders for own in decoder.encodings.values()]
-        self.is_light = all(own.light for own in encodings)
-        is_packed = all(isinstance(own, Packed) for own in encodings)
-        self._block = _PACKED_BLOCK_SAMPLES if is_packed else _BLOCK_SAMPLES
-        self._most_decoded = max(sum(own.size or 0 for own in encodings), 1) if is_packed else _BLOCK_BYTES
+        self._encodings = [own for decoder in self._decoders for own in decoder.encodings.values()]
+        self.is_light = all(own.light for own in self._encodings)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reader, (self.catalog,)
@@ -126,10 +117,7 @@ class Reader:
             stage = min(_STAGE_BYTES // size, longest)
             if len(self.catalog) > MAX_MAPS // 2 and len(np.unique(shards)) > MAX_MAPS // 2:
                 stage = min(stage, MAX_MAPS // 2)
-            fitting = max(_BLOCK_BYTES // min(size, self._most_decoded), 4)
-            if not self.is_light:
-                fitting = min(fitting, max(_HEAVY_BLOCK_BYTES // size, _HEAVY_BLOCK_SAMPLES))
-            step = max(min(fitting, self._block, stage) // unit, 1) * unit
+            step = max(min(block_size(self._encodings, size), stage) // unit, 1) * unit
             stage = max(stage // step, 1) * step
             for start in range(0, len(ids), stage):
                 own_ids, own_shards = ids[start : start + stage], shards[start : start + stage]
@@ -179,19 +167,13 @@ class Reader:
         layouts = self.catalog.layout_of[located.shards]
         return None if np.ptp(layouts) else self._decoders[int(layouts[0])]
 
-    def columns(self, located: Located, stack: bool) -> dict[str, Any] | None:
-        """Decode a block by column, or return None if its samples do not share their columns."""
-        if (decoder := self.decoder_of(located)) is None:
-            return None
-
-        def name(at: int) -> str:
-            sample_id, number = int(located.ids[at]), int(located.shards[at])
-            return name_sample(self.files[number], sample_id - self._firsts[number], sample_id)
-
-        return decoder.decode_named(located.block, name, stack)
+    def name(self, located: Located, at: int) -> str:
+        sample_id, number = int(located.ids[at]), int(located.shards[at])
+        return name_sample(self.files[number], sample_id - self._firsts[number], sample_id)
 
     def rows(self, located: Located) -> list[Sample]:
-        if (columns := self.columns(located, stack=False)) is not None:
+        if (decoder := self.decoder_of(located)) is not None:
+            columns = decoder.decode_named(located.block, partial(self.name, located))
             samples = list(starmap(Sample, repeat((), len(located.ids))))
             for name, values in columns.items():
                 # Filling them column by column, in C, is twice as fast as making each from its row.

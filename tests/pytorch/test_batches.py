@@ -213,13 +213,14 @@ def test_a_collate_fn_or_a_wrapper_gets_real_samples(tmp_path):
     assert ids(DataLoader(dataset, None)) == flat(b.tolist() for b in DataLoader(Wrapper(), 64)) == list(range(70))
 
 
+@pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("loader", LOADERS)
-def test_a_bad_sample_that_left_a_worker_undecoded_is_named(tmp_path, loader):
+def test_a_bad_sample_is_named_after_the_batches_before_it(tmp_path, loader, workers):
     shard = write_ids(tmp_path, 999, per_shard=2000, hashes=[]) / "shard.00000.mds"
     shard.write_bytes(shard.read_bytes().replace(b"00000702", b"0000070\xff"))
     batches = []
     with pytest.raises(CorruptDataError, match=r"shard.00000.mds, sample 702 .*column 'text'"):
-        batches.extend(loader(StreamingDataset(local=tmp_path), 200, num_workers=2))
+        batches.extend(loader(StreamingDataset(local=tmp_path), 200, num_workers=workers))
     assert flat(batch_ids(batches)) == list(range(600))
 
 
