@@ -9,7 +9,7 @@ from typing import Any
 from torch.utils.data import Dataset, get_worker_info
 
 from mdsformat.errors import StateError
-from mdsformat.pytorch import bundles, forkserver, transport
+from mdsformat.pytorch import bundles, transport
 from mdsformat.pytorch.collation import by_column, collate, leaving
 from mdsformat.pytorch.dataset import StreamingDataset
 from mdsformat.pytorch.passes import Assignment, WorkerProgress
@@ -109,7 +109,6 @@ class BatchSource(Dataset[Any]):
 def start_worker(worker: int) -> None:
     info: Any = get_worker_info()
     source = info.dataset
-    forkserver.end_with_trainer()
     # Users' code expects to find its own dataset there.
     object.__setattr__(info, "dataset", source._maker.dataset)
     if source._worker_init_fn is not None:

@@ -11,7 +11,6 @@ from mdsformat.format.hashes import short_key
 from mdsformat.order.epoch import Shuffle
 from mdsformat.order.steps import Steps
 from mdsformat.order.world import World
-from mdsformat.pytorch import forkserver
 from mdsformat.pytorch import state as states
 from mdsformat.pytorch.clock import Clock, Start
 from mdsformat.pytorch.expansion import Expansion
@@ -106,7 +105,6 @@ class Timeline:
             "progress": None,
             "iterating": None,
             "_parent_place": process_group_place() or self._parent_place,
-            "_preparation": forkserver.preparation(),
         }
 
     def world(self) -> World:
@@ -126,7 +124,6 @@ class Timeline:
         """Take the next pass in a worker. All the workers of one loader get the same one."""
         info = get_worker_info()
         assert info is not None
-        forkserver.end_with_trainer()
         self._iterators += 1
         with self.clock.edit() as reading:
             token = info.seed - info.id, self._iterators

@@ -12,6 +12,7 @@ from mdsformat.errors import CorruptDataError, SampleIndexError
 from mdsformat.format.index import ShardInfo
 from mdsformat.order.arithmetic import Ints
 from mdsformat.reading.catalog import Catalog
+from mdsformat.reading.forkserver import Preparation
 from mdsformat.reading.page import render_html
 from mdsformat.reading.reader import Located, Reader
 from mdsformat.reading.sample import Sample
@@ -45,6 +46,7 @@ class SampleAccess:
     def _attach(self, catalog: Catalog) -> None:
         self._catalog, self._reader, self._size = catalog, Reader(catalog), catalog.num_samples
         self._ahead: dict[int, Sample] = {}
+        self._preparation = Preparation()
         self.num_samples = self.size = catalog.num_samples
         self.num_shards = len(catalog)
         self.shards: Sequence[ShardInfo] = catalog

@@ -65,7 +65,9 @@ def parse_shard(data):
 def parse_value(data):
     """The first byte picks the encoding. A value that decodes in bulk must also decode alone."""
     decoder, record = DECODERS[data[0] % len(DECODERS) if data else 0], len(data[1:]).to_bytes(4, "little") + data[1:]
-    found = list(decoder.decode_shard(record * 2, np.arange(3) * len(record), "fuzz"))
+    # Arrow decodes only large blocks, and images would take too long in those.
+    copies = 64 if len(record) % 2 and decoder.encodings["x"].light else 2
+    found = list(decoder.decode_shard(record * copies, np.arange(copies + 1) * len(record), "fuzz"))
     decoder.decode_one(record, record, 0, len(record), {})
     return found
 

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 import time
 
@@ -11,10 +12,11 @@ from tests.support import batch_ids, flat, python, write_ids
 TRAINER = """
 import multiprocessing, sys, time
 from torch.utils.data import DataLoader
-from mdsformat import StreamingDataLoader, StreamingDataset
+from mdsformat import RandomAccessDataset, StreamingDataLoader, StreamingDataset
 
-kinds = DataLoader, StreamingDataLoader
-passes = [iter(kind(StreamingDataset(local=sys.argv[1]), 2, num_workers=1)) for kind in kinds]
+passes = [iter(DataLoader(RandomAccessDataset(sys.argv[1]), 2, num_workers=1))]
+for kind in DataLoader, StreamingDataLoader:
+    passes.append(iter(kind(StreamingDataset(local=sys.argv[1]), 2, num_workers=1)))
 list(map(next, passes))
 print(*(worker.pid for worker in multiprocessing.active_children()), flush=True)
 time.sleep(200)
@@ -39,7 +41,22 @@ def test_workers_find_torch_imported_and_end_with_a_killed_trainer(tmp_path):
     while any(map(is_running, workers)) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert server.pid != trainer.pid and has_torch
-    assert list(map(is_running, workers)) == [False, False]
+    assert list(map(is_running, workers)) == [False, False, False]
+
+
+def test_a_process_that_is_no_loaders_worker_outlives_its_parent(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import multiprocessing, os, sys, time, torch.utils.data, mdsformat\n"
+        "def read(dataset):\n"
+        "    multiprocessing.parent_process().join()\n"
+        "    time.sleep(0.5)\n"
+        "    print(dataset[3]['id'])\n"
+        "if __name__ == '__main__':\n"
+        "    multiprocessing.Process(target=read, args=[mdsformat.RandomAccessDataset(sys.argv[1])]).start()\n"
+        "    os._exit(0)\n"
+    )
+    command = [sys.executable, tmp_path / "script.py", write_ids(tmp_path / "data", 5)]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "3\n"
 
 
 @pytest.mark.parametrize("loader", [DataLoader, StreamingDataLoader])
