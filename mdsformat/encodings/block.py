@@ -54,17 +54,21 @@ class Block(NamedTuple):
         return cls(data, view, offsets[:-1], offsets[1:])
 
     @classmethod
-    def across(cls, buffers: Sequence[tuple[Any, int]], which: Offsets, starts: Offsets, ends: Offsets) -> Block:
-        """Entry i lies in `buffers[which[i]]`, and is cut at its end. Each buffer comes with its address."""
+    def across(cls, buffers: Sequence[tuple[Any, int]], which: Offsets) -> Block:
+        """Entry i is all of `buffers[which[i]]`. Each buffer comes with its address."""
         addresses, sizes = np.array([(address, len(data)) for data, address in buffers]).T
         lowest, data = int(addresses.min()), buffers[0][0]
         if len(buffers) > 1:
             data = _Window.from_address(lowest)
             data.owners = buffers
         view = memoryview(data).cast("B")[: (addresses + sizes).max() - lowest].toreadonly()
-        bases, ends = (addresses - lowest)[which], np.minimum(ends, sizes[which])
+        return cls(data, view, (addresses - lowest)[which], (addresses + sizes - lowest)[which])
+
+    def narrowed(self, starts: NDArray[np.uint32], ends: NDArray[np.uint32]) -> Block:
+        """Keep a part of each entry, counted from its start and cut at its end."""
+        stops = np.minimum(self.starts + ends, self.ends)
         # An entry that starts after its end is empty, and so fails as one sample when it is decoded.
-        return cls(data, view, bases + np.minimum(starts, ends), bases + ends)
+        return Block(self.data, self.view, np.minimum(self.starts + starts, stops), stops)
 
     def take(self, rows: slice | list[int]) -> Block:
         return Block(self.data, self.view, self.starts[rows], self.ends[rows])

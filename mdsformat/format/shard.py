@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mdsformat.encodings.base import Buffer
+from mdsformat.encodings.block import Block
 from mdsformat.errors import CorruptDataError
 from mdsformat.format import compression, hashes
 from mdsformat.format.index import MAX_SHARD_BYTES, FileInfo, ShardConfig, ShardInfo
@@ -35,6 +36,20 @@ def read_offsets(data: Buffer, where: str) -> memoryview:
     if offsets[0] < table_end or offsets[-1] != len(data) or (offsets[1:] < offsets[:-1]).any():
         raise CorruptDataError(f"{where}: its sample offsets are out of order or miss the end; it is cut or damaged")
     return memoryview(data)[4:table_end].cast("I")
+
+
+def find_samples(shards: Block, rows: NDArray[np.int64]) -> Block:
+    """Narrow each entry from a whole shard to one of its rows."""
+    starts, ends = shards.gather(4 + 4 * rows, 8).view("<u4").T
+    # The offsets were sound when their shard was opened, but its file may have been written to since.
+    return shards.narrowed(starts, ends)
+
+
+def excerpt(data: memoryview, offsets: memoryview, rows: NDArray[np.int64]) -> tuple[bytes, NDArray[np.int64]]:
+    """Copy these rows into a shard with no config. Return that, and their rows in it."""
+    kept, places = np.unique(rows, return_inverse=True)
+    samples = [data[offsets[row] : offsets[row + 1]] for row in kept.tolist()]
+    return b"".join([pack_header(np.cumsum(list(map(len, samples)), dtype=np.uint32), b""), *samples]), places
 
 
 def read_config(data: Buffer, offsets: memoryview, where: str) -> ShardConfig:

@@ -102,6 +102,17 @@ def part_of(starts: Ints, values: Ints) -> Ints:
     return found
 
 
+def distinct(values: Ints, bound: int) -> tuple[Ints, Ints]:
+    """Return each value once, in the order of first use, and the place of each among those. All are below `bound`."""
+    # Only the entries that are used are ever touched, so this takes no sort and no time in proportion to `bound`.
+    table, places = np.empty(bound, np.int64), np.arange(len(values))
+    table[values] = len(values)
+    np.minimum.at(table, values, places)
+    found = values[table[values] == places]
+    table[found] = places[: len(found)]
+    return found, table[values]
+
+
 def apportion(total: int, weights: list[Any]) -> list[int]:
     """Split `total` in proportion to exact weights (integers or fractions), by largest remainder."""
     whole = sum(weights)

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import pairwise, repeat, starmap
+from itertools import repeat, starmap
 from operator import setitem
 from typing import Any, NamedTuple
 
@@ -14,8 +14,8 @@ from mdsformat.encodings.block import Block, address_of
 from mdsformat.format.allocator import keep_freed_memory
 from mdsformat.format.block_size import block_size
 from mdsformat.format.decoder import SampleDecoder
-from mdsformat.format.shard import check_shard
-from mdsformat.order.arithmetic import Ints, part_of
+from mdsformat.format.shard import check_shard, excerpt, find_samples
+from mdsformat.order.arithmetic import Ints, distinct, part_of
 from mdsformat.reading.catalog import Catalog
 from mdsformat.reading.maps import MAX_MAPS, OpenShard, OpenShards, release_cached
 from mdsformat.reading.prefetch import Prefetcher
@@ -129,36 +129,20 @@ class Reader:
                 yield from Located(own_ids, own_shards, block).parts(step)
 
     def _gather(self, ids: Ints, shards: Ints, prefetcher: Prefetcher | None) -> Block:
-        lowest = shards.min()
-        # NumPy sorts 16-bit keys by radix, several times faster.
-        order = np.argsort(
-            (shards - lowest).astype(np.uint16) if len(self.catalog) < 1 << 16 else shards, kind="stable"
-        )
-        in_order = shards[order]
-        rows = ids[order] - self.catalog.first_sample[in_order]
-        bounds = [0, *(np.flatnonzero(in_order[1:] != in_order[:-1]) + 1).tolist(), len(ids)]
-        spans = np.empty((2, len(ids)), np.int64)
-        buffers: list[Any] = [None] * (len(bounds) - 1)
         # Shards are visited in the order in which they are first needed, which is the order of the downloads.
-        for _, group, (a, b) in sorted(zip(order[bounds[:-1]].tolist(), range(len(bounds)), pairwise(bounds))):
-            buffers[group] = self._find(int(in_order[a]), rows[a:b], spans[:, a:b], prefetcher)
-        place = np.empty_like(order)
-        place[order] = np.arange(len(ids))
-        group_of = np.repeat(np.arange(len(buffers)), np.diff(bounds))[place]
-        # The offsets were sound when their shard was opened, but its file may have been written to since.
-        return Block.across(buffers, group_of, spans[0][place], spans[1][place])
+        numbers, which = distinct(shards, len(self.catalog))
+        rows = ids - self.catalog.first_sample[shards]
 
-    def _find(self, number: int, rows: Ints, spans: Ints, prefetcher: Prefetcher | None) -> tuple[Any, int]:
-        """Fill `spans` with where these rows start and end, and return the memory that holds them and its address."""
-        shard = self._open.get(number) or self._map(number, prefetcher)
-        offsets = np.frombuffer(shard.offsets, np.uint32)
-        spans[0], spans[1] = offsets[rows], offsets[1:][rows]
-        if not self._is_transient(number):
-            return shard.data, shard.address
-        copy, lengths = b"".join([shard.view[a:b] for a, b in zip(*spans.tolist())]), spans[1] - spans[0]
-        spans[1] = np.cumsum(lengths)
-        spans[0] = spans[1] - lengths
-        return copy, address_of(memoryview(copy))
+        def memory(group: int, number: int) -> tuple[Any, int]:
+            shard = self._open.get(number) or self._map(number, prefetcher)
+            if not self._is_transient(number):
+                return shard.data, shard.address
+            own = np.flatnonzero(which == group)
+            copy, rows[own] = excerpt(shard.view, shard.offsets, rows[own])
+            return copy, address_of(memoryview(copy))
+
+        buffers = list(starmap(memory, enumerate(numbers.tolist())))
+        return find_samples(Block.across(buffers, which), rows)
 
     def decoder_of(self, located: Located) -> SampleDecoder | None:
         """Return None if the samples do not share their columns."""

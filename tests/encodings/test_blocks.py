@@ -26,7 +26,7 @@ def scattered(pages, values, picks):
     which, number = np.array(picks).T
     first = np.where(which, 0, PAGE - ends[-1])
     buffers = [(page, address_of(page)) for page in pages]
-    return Block.across(buffers, which, first + ends[number], first + ends[number + 1])
+    return Block.across(buffers, which).narrowed(first + ends[number], first + ends[number + 1])
 
 
 @pytest.mark.parametrize("count", [5, 200])

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mdsformat.order.arithmetic import mix, part_of, permute, scale
+from mdsformat.order.arithmetic import distinct, mix, part_of, permute, scale
 from mdsformat.order.epoch import EpochOrder, Population, Sampling, Shuffle
 from mdsformat.order.mixing import interleave
 from mdsformat.order.steps import REMAINDERS, Steps
@@ -33,6 +33,13 @@ def test_each_value_is_found_in_its_part_and_never_in_an_empty_one(sizes, count)
     owners = np.repeat(np.arange(len(sizes)), sizes)
     values = np.random.default_rng(0).integers(len(owners), size=count)
     assert part_of(np.cumsum(sizes) - sizes, values).tolist() == owners[values].tolist()
+
+
+@given(st.lists(st.integers(0, 30), min_size=1, max_size=200))
+def test_distinct_values_come_in_the_order_of_their_first_use(values):
+    found, places = distinct(np.array(values), 31)
+    assert found.tolist() == list(dict.fromkeys(values))
+    assert found[places].tolist() == values
 
 
 @given(st.lists(st.integers(0, 300), min_size=1, max_size=9).filter(any))

@@ -136,6 +136,13 @@ def test_a_limit_holds_spares_local_data_and_costs_few_downloads(web, tmp_path):
     assert files(tmp_path / "own") == before
 
 
+def test_a_list_of_ids_may_repeat_and_span_more_shards_than_the_limit_holds(web, tmp_path):
+    write_ids(web.folder, 2000, per_shard=200)
+    wanted = [1999, 0, 0, 205, *range(1990, 0, -37), 205]
+    dataset = StreamingDataset(remote=web.url, local=tmp_path / "cache", cache_limit="60kb")
+    assert dataset[wanted] == [StreamingDataset(local=web.folder)[at] for at in wanted]
+
+
 JOB = """
     import os, pathlib, sys, mdsformat
     remote, local, seed, fatal = sys.argv[1:]
