@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from mdsformat.encodings.base import Encoding, Packed, refuse
+from mdsformat.encodings.block import Block
 from mdsformat.encodings.text import NestedStr
 
 _LIST_HEAD = struct.Struct("<II")
@@ -122,39 +123,38 @@ class StrList(List):
         return self.item.decode_many(split_items(data, 4))
 
     def decode_many(self, items: Sequence[bytes]) -> list[list[Any]]:
-        if len(items) >= 16:
+        return self._decode_block(Block.within(b"".join(items), np.cumsum([0, *map(len, items)])), False)
+
+    def _decode_block(self, block: Block, stack: bool) -> list[list[Any]]:
+        if len(block.starts) >= 16:
             # Damage and lone surrogates are left to the plain form.
             with suppress(ValueError):
-                return _string_lists(items)
-        return list(map(self.decode, items))
+                return _string_lists(block)
+        return list(map(self.decode, block.cut()))
 
 
-def _string_lists(items: Sequence[bytes]) -> list[list[Any]]:
-    """Have Arrow make the lists. It sees each value as a null list, which holds the header, and then the strings."""
+def _string_lists(block: Block) -> list[list[Any]]:
+    """Have Arrow make the lists where they lie. It sees the way to each one's strings as a null in a null list."""
     import pyarrow as pa  # slow to import
 
-    data, sizes = b"".join(items), np.fromiter(map(len, items), np.int64, len(items))
-    if sizes.min() < _LIST_HEAD.size:
-        raise ValueError
-    ends, words = sizes.cumsum(), np.ndarray(len(data) - 3, "<u4", data, 0, (1,))
-    counted_at = ends - sizes + 4
-    slots = words[counted_at].astype(np.int64) + 1
-    headers = 4 * slots + 4
-    if np.count_nonzero(headers > sizes):
-        raise ValueError
-    lists = np.zeros(2 * len(items) + 1, np.int64)
+    slots = block.gather(4, 4).view("<u4")[:, 0].astype(np.int64) + 1
+    texts = block.after(4 + 4 * slots)
+    lists = np.zeros(2 * len(slots) + 1, np.int64)
     lists[2::2] = slots.cumsum()
     lists[1::2] = lists[:-1:2] + 1
-    # The count and the lengths of each value, and then the size of its header in place of the count.
+    # The count and the lengths of each value, and then the way from the last value in place of the count.
     strings = np.zeros(lists[-1] + 1, np.int64)
-    strings[1:] = words[(counted_at - 4 * lists[:-1:2]).repeat(slots) + np.arange(0, 4 * lists[-1], 4)]
-    strings[lists[1::2]] = headers
-    if np.count_nonzero(strings.cumsum(out=strings)[lists[2::2]] != ends):
+    strings[1:] = np.frombuffer(b"".join(block._replace(starts=block.starts + 4, ends=texts.starts).cut()), "<u4")
+    strings[lists[1::2]] = texts.starts - np.concatenate([[0], block.ends[:-1]])
+    if np.count_nonzero(strings.cumsum(out=strings)[lists[2::2]] != block.ends):
         raise ValueError
-    texts = pa.Array.from_buffers(pa.large_string(), len(strings) - 1, [None, *map(pa.py_buffer, (strings, data))])
-    buffers = list(map(pa.py_buffer, (b"\xaa" * (len(items) // 4 + 1), lists)))
+    valid = np.ones(lists[-1], bool)
+    valid[lists[:-1:2]] = False
+    buffers = list(map(pa.py_buffer, (np.packbits(valid, bitorder="little"), strings, block.view)))
+    values = pa.Array.from_buffers(pa.large_string(), len(valid), buffers)
+    buffers = list(map(pa.py_buffer, (b"\xaa" * (len(slots) // 4 + 1), lists)))
     found: list[Any] = pa.Array.from_buffers(
-        pa.large_list(texts.type), 2 * len(items), buffers, children=[texts]
+        pa.large_list(values.type), 2 * len(slots), buffers, children=[values]
     ).to_pylist()
     return found[1::2]
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mdsformat.encodings.block import Block, address_of
+from mdsformat.encodings.containers import StrList, _string_lists
 
 PAGE = mmap.PAGESIZE
 
@@ -36,6 +37,17 @@ def test_entries_in_any_order_are_read_without_touching_what_lies_between(pages,
     block = scattered(pages, [text.encode() for text in texts], picks)
     assert block.strings() == [texts[number] for _, number in picks]
     assert block.cut() == [texts[number].encode() for _, number in picks]
+
+
+@given(
+    lists=st.lists(st.lists(st.text(max_size=9), max_size=6), min_size=8, max_size=8),
+    seed=st.integers(0, 99),
+    count=st.sampled_from([1, 20, 200]),
+)
+def test_lists_of_strings_are_too(pages, lists, seed, count):
+    picks = np.random.default_rng(seed).integers([2, 8], size=(count, 2))
+    block = scattered(pages, list(map(StrList().encode, lists)), picks)
+    assert _string_lists(block) == [lists[number] for _, number in picks]
 
 
 @pytest.mark.parametrize("count", [5, 200])
