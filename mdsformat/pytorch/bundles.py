@@ -1,4 +1,4 @@
-"""Batches that leave a worker undecoded, alone or several at a time.
+"""Batches that leave a worker undecoded, several at a time.
 
 Plain values cost about as much to unpickle as to decode, so decoding them in a worker would save the training process
 little, and would triple the work. The worker still downloads, checks and gathers the samples.
@@ -11,15 +11,13 @@ from itertools import chain, cycle, islice
 from typing import Any
 
 import numpy as np
-from torch._utils import ExceptionWrapper
 
 from mdsformat.encodings.block import Block
 from mdsformat.format.block_size import block_size
 from mdsformat.format.decoder import SampleDecoder
 from mdsformat.pytorch import transport
-from mdsformat.pytorch.collation import by_column, decode_batches, leaving
+from mdsformat.pytorch.collation import by_column, decode_batches
 from mdsformat.pytorch.passes import Assignment
-from mdsformat.pytorch.pinning import for_loader
 from mdsformat.reading.reader import Located, Reader, name_sample
 
 # Each trip through torch's queues costs as much as decoding some hundreds of samples.
@@ -44,12 +42,11 @@ def samples_per_bundle(reader: Reader, own: Assignment) -> int:
     return max(min(fitting, _BUNDLE_SAMPLES) // batch_size, 1) * batch_size
 
 
-def send(reader: Reader, batch_size: int | None, located: Located) -> transport.Call:
-    """Return a stand-in for an iterable of batches or, with no `batch_size`, for one batch of all the samples."""
+def send(reader: Reader, batch_size: int, located: Located) -> transport.Call:
+    """Return a stand-in for an iterable of batches."""
     ids, shards, block = located
     if (decoder := reader.decoder_of(located)) is None:
-        batches = list(by_column(reader, batch_size or len(ids), located))
-        return transport.send(batches if batch_size else leaving(batches[0]))
+        return transport.send(list(by_column(reader, batch_size, located)))
     files = {number: reader.files[number] for number in set(shards.tolist())}
     # This goes before the samples. In the pipe it would have the receiver wait for the worker to send the rest.
     table = np.array([ids, shards, ids - reader.catalog.first_sample[shards], (block.ends - block.starts).cumsum()])
@@ -58,9 +55,8 @@ def send(reader: Reader, batch_size: int | None, located: Located) -> transport.
     return transport.send_bytes(pieces, partial(_unpack, decoder, batch_size, len(ids), files))
 
 
-def _unpack(decoder: SampleDecoder, batch_size: int | None, count: int, files: dict[int, str], data: Any) -> Any:
+def _unpack(decoder: SampleDecoder, size: int, count: int, files: dict[int, str], data: Any) -> Iterator[Any]:
     table = np.frombuffer(data, np.int64, 4 * count).reshape(4, -1).copy()
-    size = batch_size or count
     step = max(block_size(decoder.encodings.values(), int(table[-1, -1]) // count) // size, 1) * size
     offsets = np.concatenate([[0], table[-1]]) + table.nbytes
     # Each block leaves the queue as it is decoded, so that the worker's memory is free right after the last.
@@ -73,13 +69,7 @@ def _unpack(decoder: SampleDecoder, batch_size: int | None, count: int, files: d
 
         return decode_batches(decoder, blocks.popleft(), size, name)
 
-    if batch_size:
-        return chain.from_iterable(map(decode, range(0, count, step)))
-    try:
-        return for_loader(next(decode(0)).items())
-    except Exception:
-        # Torch's loader raises this in its turn. An error while unpickling would leave it waiting for the batch.
-        return ExceptionWrapper(where="while decoding a batch from a worker")  # type: ignore[no-untyped-call]
+    return chain.from_iterable(map(decode, range(0, count, step)))
 
 
 def in_step_order(arrivals: Iterator[Iterable[Any] | None], workers: int, steps: int) -> Iterator[Any]:

@@ -200,7 +200,8 @@ class StreamingDataset(SampleAccess, IterableDataset[Any]):
         self._timeline.iterating, own, size = progress, self._unnumbered(), assignment.batching.size
         blocks = progress.to_the_end(self._blocks(assignment, size if as_tickets else 1))
         if as_tickets:
-            return tickets(self._reader, size, blocks, progress.tally)
+            travel = getattr(get_worker_info(), "dataset", None) is self
+            return tickets(self._reader, size, blocks, progress.tally, travel)
         samples = own._rows(blocks, own.__getitem__, progress.tally)
         return progress.expansion.run(own, samples) if progress.expansion else samples
 

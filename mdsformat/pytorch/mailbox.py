@@ -83,13 +83,19 @@ _inboxes: dict[Address, _Inbox] = {}
 os.register_at_fork(after_in_child=_inboxes.clear)
 
 
+def when_forgotten(worker: int, action: Callable[..., Any], *arguments: Any) -> bool:
+    """Call `action` once nothing more will be read from the worker with this pid. Return False if there is none."""
+    # A loader holds its workers' process objects for as long as it may read what they sent.
+    process = next((child for child in multiprocessing.active_children() if child.pid == worker), None)
+    if process is not None:
+        weakref.finalize(process, action, *arguments)
+    return process is not None
+
+
 def collect(address: Address, slot: int, size: int, unpack: Callable[[Any], Any]) -> Any:
     """Return what `unpack` makes of a slot's memory."""
     if (inbox := _inboxes.get(address)) is None:
         inbox = _Inbox(address)
-        # A loader holds its workers' process objects for as long as it may read what they sent.
-        for process in multiprocessing.active_children():
-            if process.pid == address.pid:
-                _inboxes[address] = inbox
-                weakref.finalize(process, _inboxes.pop, address, None)
+        if when_forgotten(address.pid, _inboxes.pop, address, None):
+            _inboxes[address] = inbox
     return unpack(inbox.lend(slot, size))

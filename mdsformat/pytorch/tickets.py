@@ -4,22 +4,17 @@ Where nothing but torch's default collation would see the samples, the dataset y
 a batch's tickets gives the batch.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from torch.utils.data import get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from mdsformat.errors import StateError
-from mdsformat.pytorch import bundles
+from mdsformat.pytorch import bundles, instalments
 from mdsformat.pytorch.collation import by_column, leaving
 from mdsformat.reading.access import Tally
 from mdsformat.reading.reader import Located, Reader
-
-# Decoding a block has a fixed cost, which a smaller batch should leave in the worker.
-_UNDECODED_BATCH = 64
 
 
 class _Ticket(NamedTuple):
@@ -27,20 +22,16 @@ class _Ticket(NamedTuple):
     samples: int
 
 
-def tickets(reader: Reader, size: int, blocks: Iterable[Located], tally: Tally) -> Iterator[Any]:
-    """`blocks` hold whole batches of `size`, and perhaps a short one at the end."""
-    undecoded = get_worker_info() is not None and size >= _UNDECODED_BATCH and bundles.travels_undecoded(reader)
+def tickets(reader: Reader, size: int, blocks: Iterator[Located], tally: Tally, travel: bool) -> Iterator[Any]:
+    """`blocks` hold whole batches of `size`, and perhaps a short one at the end. `travel` means out of a worker."""
+    batches = instalments.send if travel and bundles.travels_undecoded(reader) else _decoded
+    return chain.from_iterable(tally.count([_Ticket(batch, n)] * n) for batch, n in batches(reader, size, blocks))
 
-    def each_batch() -> Iterator[Iterator[Any]]:
-        for located in blocks:
-            if undecoded:
-                batches: Iterator[Any] = map(partial(bundles.send, reader, None), located.parts(size))
-            else:
-                batches = map(leaving, by_column(reader, size, located))
-            for left, batch in zip(range(len(located.ids), 0, -size), batches):
-                yield tally.count([_Ticket(batch, min(left, size))] * min(left, size))
 
-    return chain.from_iterable(each_batch())
+def _decoded(reader: Reader, size: int, blocks: Iterator[Located]) -> Iterator[tuple[Any, int]]:
+    for located in blocks:
+        for left, batch in zip(range(len(located.ids), 0, -size), by_column(reader, size, located)):
+            yield leaving(batch), min(left, size)
 
 
 def _redeem(found: Sequence[_Ticket], *, collate_fn_map: Any = None) -> Any:

@@ -3,6 +3,7 @@ import functools
 import gc
 import os
 import resource
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ from mdsformat import (
     StreamingDataset,
     collate,
 )
-from mdsformat.pytorch import mailbox
+from mdsformat.pytorch import instalments, mailbox
 from tests.support import batch_ids, flat, ids, python, same, write, write_ids
 
 LOADERS = [DataLoader, StreamingDataLoader]
@@ -200,6 +201,46 @@ def test_torchs_loader_gives_the_same_batches_by_column_as_by_sample(tmp_path, w
         return [batch for _ in range(2) for batch in loader]
 
     assert same(epochs(persistent_workers=workers > 0), epochs(collate_fn=collate))
+
+
+def test_batches_that_wait_in_the_training_process_go_to_their_own_loader_and_pass(tmp_path):
+    write_ids(tmp_path, 9001, per_shard=999)
+
+    def interrupted(**options):
+        loaders = [
+            DataLoader(StreamingDataset(local=tmp_path, shuffle=True, shuffle_seed=size), size, **options)
+            for size in (7, 90)
+        ]
+        return [list(islice(zip(*loaders), steps)) for steps in (3, 30, 200)]
+
+    gc.collect()
+    before = set(instalments._waiting)
+    assert same(interrupted(num_workers=2, persistent_workers=True, prefetch_factor=5), interrupted())
+    gc.collect()
+    assert set(instalments._waiting) <= before
+
+
+def test_no_later_batch_takes_the_place_of_one_that_failed_to_decode(tmp_path):
+    shard = write_ids(tmp_path, 3000, per_shard=4000, hashes=[]) / "shard.00000.mds"
+    shard.write_bytes(shard.read_bytes().replace(b"00000012", b"0000001\xff"))
+    batches = iter(DataLoader(StreamingDataset(local=tmp_path), 10, num_workers=1))
+    assert next(batches)["id"].tolist() == list(range(10))
+    for error in [CorruptDataError] + [StateError] * 298:
+        with pytest.raises(error):
+            next(batches)
+
+
+class Nested(IterableDataset):
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __iter__(self):
+        return (batch["id"].tolist() for batch in DataLoader(self.dataset, 64))
+
+
+def test_a_loader_inside_a_worker_gets_real_batches(tmp_path):
+    outer = DataLoader(Nested(StreamingDataset(local=write_ids(tmp_path, 200))), None, num_workers=1)
+    assert flat(outer) == list(range(200))
 
 
 def test_a_collate_fn_or_a_wrapper_gets_real_samples(tmp_path):
