@@ -20,7 +20,7 @@ from mdsformat.encodings.base import describe
 from mdsformat.encodings.json import EXACT_DECODER, Parsed
 from mdsformat.errors import CorruptDataError
 
-_BLOCK = 1 << 19
+_BLOCK = 1 << 20
 _BOM = b"\xef\xbb\xbf"
 _UTF8 = "utf-8-sig"
 _SPACE = re.compile(r"[ \t\r\n]*")
