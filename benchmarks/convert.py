@@ -134,6 +134,9 @@ def at_two_gigabytes(root):
         print(f"{size / 1e9:.1f} GB of JSONL on {workers} of our workers: {peak_growth(convert):.0f} MB at the peak")
     idle = partial(mdsformat.read(save_lines(f"{root}/few", [{"a": 1}], 1), blocksize=1).to_mds, num_workers=2)
     print(f"Starting and ending two workers: {median(seconds(partial(idle, f'{root}/{n}')) for n in range(5)):.2f} s")
+    bare = partial(subprocess.Popen, [sys.executable, "-c", "import numpy, pyarrow.compute"])
+    least = median(seconds(lambda: [process.wait() for process in (bare(), bare())]) for _ in range(5))
+    print(f"Two Pythons that only import NumPy and pyarrow: {least:.2f} s")
     info = partial(
         subprocess.run, [sys.executable, "-m", "mdsformat", "info", f"{root}/out"], capture_output=True, check=True
     )
