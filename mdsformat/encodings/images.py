@@ -102,7 +102,7 @@ class _ImageFile(Encoding):
 
     def decode_many(self, items: Sequence[bytes]) -> list[Any]:
         """Pillow releases the interpreter's lock while it decodes. A loader's workers already use the other cores."""
-        threads = min(os.cpu_count() or 1, _THREADS, sum(map(len, items)) // _THREAD_BYTES, len(items))
+        threads = min(os.process_cpu_count() or 1, _THREADS, sum(map(len, items)) // _THREAD_BYTES, len(items))
         if threads < 2 or multiprocessing.current_process().daemon or not threading.main_thread().is_alive():
             return super().decode_many(items)
         images, todo = [None] * len(items), enumerate(list(items))

@@ -18,7 +18,8 @@ from mdsformat.errors import ConfigError, CorruptDataError, MDSError, require
 # Small enough to stay in the processor's cache between decompressing, hashing and writing.
 _PIECE = 1 << 20
 _ZSTD_THREADS = 4
-_THREADED_SIZE = 1 << 23
+# The sizes of shard that are cut into one job for each thread. zstd's own jobs, of 8 MiB or more, suit larger ones.
+_CUT_EVENLY = range(1 << 20, 1 << 25)
 
 
 def _read_pieces(stream: Any) -> Iterator[bytes]:
@@ -30,8 +31,10 @@ def _read_pieces(stream: Any) -> Iterator[bytes]:
 def _zstd(pieces: Sequence[Buffer], level: int, threaded: bool) -> list[bytes]:
     size = sum(map(len, pieces))
     # The output is the same for any number of threads from one up.
-    threads = min(os.cpu_count() or 1, _ZSTD_THREADS) if threaded and size > _THREADED_SIZE else 0
-    stream: Any = zstandard.ZstdCompressor(level, threads=threads).chunker(size, _PIECE)
+    threads = min(os.process_cpu_count() or 1, _ZSTD_THREADS) if threaded and size >= _CUT_EVENLY.start else 0
+    job_size = -(-size // _ZSTD_THREADS) if size in _CUT_EVENLY else 0
+    settings = zstandard.ZstdCompressionParameters(compression_level=level, threads=threads, job_size=job_size)
+    stream: Any = zstandard.ZstdCompressor(compression_params=settings).chunker(size, _PIECE)
     return [*chain.from_iterable(map(stream.compress, pieces)), *stream.finish()]
 
 

@@ -245,7 +245,7 @@ def test_lossless_images(name):
 
 
 def test_images_that_threads_share_keep_their_order_and_their_errors(monkeypatch):
-    monkeypatch.setattr("os.cpu_count", lambda: 4)
+    monkeypatch.setattr("os.process_cpu_count", lambda: 4)
     png, pixels = get_encoding("png"), np.random.default_rng(0).integers(256, size=(24, 80, 80, 3), dtype=np.uint8)
     items = [png.encode(Image.fromarray(each)) for each in pixels]
     assert same(np.stack(png.decode_many(items)), pixels)

@@ -249,11 +249,12 @@ def test_samples_survive_memory_that_is_used_again_from_shard_to_shard(tmp_path,
     assert [sample["x"] for sample in RandomAccessDataset(tmp_path)] == blobs
 
 
-def test_a_shard_compressed_on_several_threads_is_one_frame_whatever_their_number(tmp_path, monkeypatch):
-    samples = [{"x": b"%d" % (i * i) * 3000} for i in range(700)]
+@pytest.mark.parametrize("megabytes", [1, 9, 33])
+def test_a_shard_compressed_on_several_threads_is_one_frame_whatever_their_number(tmp_path, monkeypatch, megabytes):
+    samples = [{"x": b"%8d" % (i * i) * 2048} for i in range(64 * megabytes)]
     for cores in (1, 4):
-        monkeypatch.setattr(os, "cpu_count", lambda cores=cores: cores)
+        monkeypatch.setattr(os, "process_cpu_count", lambda cores=cores: cores)
         write(tmp_path / str(cores), {"x": "bytes"}, samples, compression="zstd")
     assert files(tmp_path / "1") == files(tmp_path / "4")
     raw = zstandard.decompress((tmp_path / "4" / "shard.00000.mds.zstd").read_bytes())
-    assert len(raw) > 1 << 23 and raw.endswith(samples[-1]["x"])
+    assert len(raw) > megabytes << 20 and raw.endswith(samples[-1]["x"])
