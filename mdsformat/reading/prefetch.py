@@ -1,5 +1,6 @@
 """Downloading and decompressing ahead of the reader, in the order that it will read."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -13,6 +14,14 @@ from mdsformat.reading.maps import release_cached
 from mdsformat.storage.budget import Demand, NoRoomError
 from mdsformat.storage.receipts import receipt_path
 
+_FETCHES = 8
+
+
+def _threads(catalog: Catalog, workers: int) -> int:
+    # Downloads mostly wait. Decompression does not, and takes up to a fifth longer with more threads than cores.
+    waits = any(origin.is_remote for origin in catalog.origins)
+    return max(min(_FETCHES, _FETCHES if waits else os.process_cpu_count() or 1) // workers, 2)
+
 
 class Prefetcher:
     """Keeps the shards of the next `horizon` samples in the cache. Counts are in this reader's own samples."""
@@ -22,7 +31,7 @@ class Prefetcher:
         catalog: Catalog,
         future: Iterator[Ints],
         horizon: int,
-        threads: int,
+        workers: int,
         fetch: Callable[[int, Demand], object],
     ) -> None:
         self._catalog, self.horizon, self._fetch = catalog, horizon, fetch
@@ -37,7 +46,7 @@ class Prefetcher:
         self._full = self._closed = self._exhausted = False
         self._changed = threading.Condition()
         self.demand = Demand(release_cached, self._urgency)
-        for _ in range(threads):
+        for _ in range(_threads(catalog, workers)):
             threading.Thread(target=self._work, name="mdsformat-prefetch", daemon=True).start()
 
     def advance(self, samples: int) -> None:

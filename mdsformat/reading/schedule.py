@@ -28,7 +28,6 @@ _WINDOW_BYTES = 4 << 30
 _WINDOW_SHARDS = 16, MAX_MAPS // 4
 _WINDOW_SAMPLES = 4_000_000
 _UNSHUFFLED_AHEAD_SHARDS = 16
-_DOWNLOADS = 8
 
 
 @dataclass(frozen=True)
@@ -194,7 +193,7 @@ class Schedule:
                 window = min(window, self._samples_in(_UNSHUFFLED_AHEAD_SHARDS))
             horizon = window * cursor.shuffle.lanes // (batching.world.size * workers)
             horizon = max(horizon, self.recipe.predownload or 0, 2 * batching.size)
-            prefetcher = Prefetcher(self._catalog, future, horizon, max(_DOWNLOADS // workers, 2), reader.fetch)
+            prefetcher = Prefetcher(self._catalog, future, horizon, workers, reader.fetch)
         try:
             yield from reader.locate(self.ids(cursor, batching, worker, workers, skip), unit, prefetcher)
         finally:
