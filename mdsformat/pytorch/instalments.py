@@ -40,14 +40,22 @@ def _worker(pid: int) -> tuple[int, bytes]:
 def send(reader: Reader, size: int, blocks: Iterator[Located]) -> Iterator[tuple[Call, int]]:
     """Yield a stand-in for each batch of a pass, and how many samples that has."""
     # For each batch that has been sent and not yet asked for: the samples from its start to its bundle's end.
-    owed, due = deque[int](), 0
+    owed, due, failure = deque[int](), 0, None
     for number in count():
-        bundle = None
-        if (not owed or number == due) and (located := next(blocks, None)) is not None:
+        bundle = located = None
+        if failure is None and (not owed or number == due):
+            try:
+                located = next(blocks, None)
+            except Exception as error:
+                # The batches that have been sent are sound, and come first.
+                failure = error
+        if located is not None:
             # The next bundle goes with this one's second batch, so it is gathered while this one is being decoded.
             bundle, due = bundles.send(reader, size, located), number + len(owed) + 1
             owed.extend(range(len(located.ids), 0, -size))
         if not owed:
+            if failure is not None:
+                raise failure
             return
         left = owed.popleft()
         yield Call(_receive, (_worker(os.getpid()), number, bundle, left <= size)), min(left, size)

@@ -230,6 +230,18 @@ def test_no_later_batch_takes_the_place_of_one_that_failed_to_decode(tmp_path):
             next(batches)
 
 
+def test_a_cut_shard_costs_no_more_batches_with_a_worker_than_without(tmp_path):
+    write(
+        tmp_path, {"id": "int", "x": "bytes"}, ({"id": i, "x": bytes(10_000)} for i in range(5000)), size_limit="16mb"
+    )
+    os.truncate(max(tmp_path.glob("*.mds")), 1000)
+    delivered = [], []
+    for workers, batches in enumerate(delivered):
+        with pytest.raises(CorruptDataError, match="cut or damaged"):
+            batches.extend(DataLoader(StreamingDataset(local=tmp_path), 16, num_workers=workers))
+    assert delivered[0] and batch_ids(delivered[1]) == batch_ids(delivered[0])
+
+
 class Nested(IterableDataset):
     def __init__(self, dataset):
         self.dataset = dataset
