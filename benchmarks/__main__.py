@@ -38,8 +38,8 @@ def ratio(rounds):
     return round(median(each.ours / max(each.peers.values()) for each in rounds), 1)
 
 
-def share(rounds, which=0):
-    return round(median(each.ours / each.limits[which] for each in rounds), 2)
+def share(rounds):
+    return round(median(each.ours / each.limits[0] for each in rounds), 2)
 
 
 def report_task(name, case, libraries, task, given):
@@ -47,7 +47,7 @@ def report_task(name, case, libraries, task, given):
     if name == "JPEG" and task != "write":
         score, goal, limits = share, 0.9, [measure_limit]
     elif case.codec:
-        score, goal, limits = share, 0.8, [measure_limit, partial(measure_limit, with_files=True)]
+        score, goal, limits = share, 0.8, [measure_limit, partial(measure_limit, whole_job=True)]
     else:
         score, goal, limits = ratio, GOALS[task][case.workload.sample_bytes > 8192], []
     timings = case.rounds(libraries, task, limits)
@@ -57,7 +57,9 @@ def report_task(name, case, libraries, task, given):
     missed = score(rounds) < goal
     if limits:
         bound = median(each.limits[0] for each in rounds)
-        verdict = f"{goal:.0%} of the limit: {' / '.join(f'{share(rounds, n):.0%}' for n in range(len(limits)))}"
+        verdict = f"{goal:.0%} of the limit: {share(rounds):.0%}"
+        if len(limits) > 1:
+            verdict += f", at best {median(each.limits[1] / each.limits[0] for each in rounds):.0%}"
     else:
         wanted = missed or task in TASKS_WITH_A_LIMIT
         bound, verdict = median(case.apart(measure_limit) for _ in range(3)) if wanted else None, f"{goal}x"

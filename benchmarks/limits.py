@@ -2,6 +2,7 @@
 
 import io
 import mmap
+import os
 import pickle
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -25,12 +26,15 @@ def _on_two_threads(function, items):
             pass
 
 
-def _store(folder, pieces):
+def store(folder, pieces, synced=False):
     with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
         file.writelines(pieces)
+        if synced:
+            file.flush()
+            os.fsync(file.fileno())
 
 
-def _inflated(data):
+def inflated(data):
     stream, buffer = zstandard.ZstdDecompressor().stream_reader(data), memoryview(bytearray(1 << 20))
     while size := stream.readinto(buffer):
         yield buffer[:size]
@@ -64,27 +68,43 @@ def _making(samples):
     return median(seconds(make) for _ in range(99)) / len(samples)
 
 
-def limit(task, folder, samples, with_files=False):
-    """`folder` holds our copy of the samples. `with_files` adds writing its output to the codec's work."""
+def _unmaking(samples):
+    """Seconds to turn one sample into bytes, by one call of msgspec, with its arrays as buffers already."""
+    plain = [
+        {name: bytes(own) if isinstance(own, np.ndarray | bytes) else own for name, own in sample.items()}
+        for sample in samples
+    ]
+    return median(seconds(lambda: list(map(msgspec.msgpack.encode, plain))) for _ in range(99)) / len(samples)
+
+
+def limit(task, folder, samples, whole_job=False):
+    """`folder` holds our copy of the samples. `whole_job` adds the files and the values to the codec's work."""
     dataset = RandomAccessDataset(folder)
     paths = [Path(folder, shard.files[0].basename) for shard in dataset.shards]
-    if task != "write" and "image" in samples[0]:
+    writes, is_packed = task == "write", dataset.shards[0].compression
+    if not writes and "image" in samples[0]:
         some = samples[:3000]
         return len(some) / seconds(lambda: [Image.open(io.BytesIO(s["image"])).load() and None for s in some])
-    is_packed = dataset.shards[0].compression
-    if task != "write" and not is_packed:
+    if not writes and not is_packed:
         count = max(len(dataset) // 5, 1000) if task == "random access" else len(dataset)
         return 1 / (_copying(paths, count) + _making(samples[:256]))
     count, files = int(dataset.samples_per_shard[:8].sum()), list(map(Path.read_bytes, paths[:8]))
-    if task != "write":
-        work = _inflated
+    if not writes:
+        work = inflated
     elif is_packed:
         files, work = list(map(zstandard.decompress, files)), lambda data: [zstandard.compress(data)]
+        if len(files) == 1:
+            files = np.array_split(np.frombuffer(files[0], np.uint8), 2)
     else:
         laps = max(len(paths) // len(files), 1)
-        count, files, work, with_files = count * laps, files * laps, lambda data: [data], True
+        count, files, work = count * laps, files * laps, lambda data: [data]
     with tempfile.TemporaryDirectory(dir=Path(folder).parent) as out:
-        if with_files:
+        if with_files := whole_job or not is_packed:
             warm_pages(out, count * int(dataset.shards[0].raw_data.bytes / dataset.shards[0].samples))
-        finish = partial(_store, out) if with_files else list
-        return count / seconds(lambda: _on_two_threads(lambda data: finish(work(data)) and None, files))
+        finish = partial(store, out, synced=writes) if with_files else list
+        each = seconds(lambda: _on_two_threads(lambda data: finish(work(data)) and None, files)) / count
+        if not whole_job:
+            return 1 / each
+        values = _unmaking(samples[:256]) if writes else _copying(Path(out).iterdir(), count) + _making(samples[:256])
+    # Values take one thread. At best the codec fills the rest of both cores meanwhile.
+    return 1 / max(values, each + values / 2)
