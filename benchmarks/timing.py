@@ -37,11 +37,13 @@ def warm_pages(folder, size):
     """Fill this much of a RAM disk and free it, so that the next writer finds it as the last one did.
 
     A virtual machine may hand pages back to its host soon after they are freed. They then take several times as long
-    to fill, which would fall on whoever writes first or most.
+    to fill, which would fall on whoever writes first or most. A real disk is made to finish its earlier writes.
     """
     if RAM_DISK and os.stat(folder).st_dev == os.stat(RAM_DISK).st_dev:
         with tempfile.TemporaryFile(dir=folder) as file:
             file.writelines([bytes(1 << 20)] * (size >> 20))
+    else:
+        os.sync()
 
 
 def in_a_fork(action):
