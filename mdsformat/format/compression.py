@@ -18,7 +18,7 @@ from mdsformat.errors import ConfigError, CorruptDataError, MDSError, require
 # Small enough to stay in the processor's cache between decompressing, hashing and writing.
 _PIECE = 1 << 20
 _ZSTD_THREADS = 4
-# The sizes of shard that are cut into one job for each thread. zstd's own jobs, of 8 MiB or more, suit larger ones.
+# These shard sizes are cut into `_ZSTD_THREADS` jobs on any machine. zstd's own, of 8 MiB or more, suit larger ones.
 _CUT_EVENLY = range(1 << 20, 1 << 25)
 
 

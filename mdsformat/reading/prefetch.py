@@ -18,9 +18,11 @@ _FETCHES = 8
 
 
 def _threads(catalog: Catalog, workers: int) -> int:
+    total = _FETCHES
     # Downloads mostly wait. Decompression does not, and takes up to a fifth longer with more threads than cores.
-    waits = any(origin.is_remote for origin in catalog.origins)
-    return max(min(_FETCHES, _FETCHES if waits else os.process_cpu_count() or 1) // workers, 2)
+    if not any(origin.is_remote for origin in catalog.origins):
+        total = min(total, os.process_cpu_count() or 1)
+    return max(total // workers, 2)
 
 
 class Prefetcher:
