@@ -34,8 +34,8 @@ class Encoding(ABC):
     takes_views: bool = False
     """Whether the bulk forms accept read-only memoryviews in place of bytes. They must not keep them."""
 
-    _containers: int = 6
-    """How many lists and dicts a value holds. Where that varies, this is a guess."""
+    _containers: int | None = None
+    """How many lists and dicts a value holds, or None if that varies."""
 
     @abstractmethod
     def encode(self, value: Any) -> bytes:

@@ -64,6 +64,14 @@ class Block(NamedTuple):
         view = memoryview(data).cast("B")[: (addresses + sizes).max() - lowest].toreadonly()
         return cls(data, view, (addresses - lowest)[which], (addresses + sizes - lowest)[which])
 
+    @classmethod
+    def interleaved(cls, blocks: Sequence[Block]) -> Block:
+        """The first entry of each block, then the second, and so on. All lie in the same memory."""
+        if len(blocks) == 1:
+            return blocks[0]
+        data, view, starts, ends = zip(*blocks)
+        return cls(data[0], view[0], np.array(starts).ravel("F"), np.array(ends).ravel("F"))
+
     def narrowed(self, starts: NDArray[np.uint32], ends: NDArray[np.uint32]) -> Block:
         """Keep a part of each entry, counted from its start and cut at its end."""
         stops = np.minimum(self.starts + ends, self.ends)

@@ -64,7 +64,7 @@ class List(Encoding):
 
     def __init__(self, item: Encoding) -> None:
         self.item, self.unsafe, self.light, self._encode_item = item, item.unsafe, item.light, encoder_of(item)
-        self._containers = 1 + 6 * item._containers
+        self._containers = 1 if item._containers == 0 else None
 
     def encode(self, value: Any) -> bytes:
         if not isinstance(value, list | tuple) and not (isinstance(value, np.ndarray) and value.ndim):

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from mdsformat.encodings.base import Encoding, refuse
-from mdsformat.encodings.block import Block
 
 
 class Bytes(Encoding):
@@ -48,9 +47,6 @@ class Str(Encoding):
             raise ValueError(f"UTF-8 cannot hold the lone surrogate at index {error.start}; declare json") from None
 
     decode: Any = staticmethod(bytes.decode)
-
-    def _decode_block(self, block: Block, stack: bool) -> list[Any]:
-        return block.strings()
 
 
 class NestedStr(Str):

@@ -1,46 +1,30 @@
 """Bytes to samples, a column at a time."""
 
+import itertools
 import pickle
 import secrets
 import struct
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mdsformat.encodings.base import Encoding, Packed
+from mdsformat.encodings.base import Encoding
 from mdsformat.encodings.block import Block
 from mdsformat.encodings.containers import is_builtin
 from mdsformat.encodings.registry import get_encoding
 from mdsformat.encodings.text import Bytes
 from mdsformat.errors import ConfigError, CorruptDataError, MissingExtraError, UnsafeDataError
 from mdsformat.format import unrolled
+from mdsformat.format.block_size import count_containers
+from mdsformat.format.groups import Lengths, Run, group
 from mdsformat.format.index import ShardConfig
 from mdsformat.format.unrolled import UNEVEN, Column
 
-# Above this size an array is copied straight out of its shard, not through a block shared with its neighbours.
-_LARGE_ITEM = 512
 _SHARD_BLOCK_BYTES = 1 << 21
-
-
-@dataclass
-class _Run:
-    """Adjacent small fixed-size columns, which are cut out of each sample together."""
-
-    columns: list[Column]
-
-    def read(self, block: Block, skip: NDArray[np.int64]) -> Iterator[tuple[Column, NDArray[Any]]]:
-        first, last = self.columns[0], self.columns[-1]
-        width = last.fixed_before + (last.size or 0) - first.fixed_before
-        data = block.gather(skip, width)
-        for column in self.columns:
-            assert isinstance(column.encoding, Packed)
-            at = column.fixed_before - first.fixed_before
-            yield column, np.ndarray(len(data), column.encoding.item, data, at, (width,))
+_COUNTED_EVERY = 64
 
 
 class SampleDecoder:
@@ -71,8 +55,13 @@ class SampleDecoder:
         self._fixed = fixed
         self.names = tuple(column.name for column in self._columns)
         self.encodings = {column.name: column.encoding for column in self._columns}
-        self._groups = _group(self._columns)
-        self._touches_ends = config.column_names[-1] in self.names and not isinstance(self._groups[-1], _Run)
+        self._groups = group(self._columns)
+        last = config.column_names[-1]
+        self._touches_ends = any(type(own) is not Run and own.columns[-1].name == last for own in self._groups)
+        self.containers = count_containers(self.encodings)
+        """How many lists and dicts a sample holds. Where that varies, it follows the blocks that are decoded."""
+        self._nesting_varies = any(own._containers is None for own in self.encodings.values())
+        self._blocks = itertools.count()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (self._pickled,)
@@ -106,21 +95,12 @@ class SampleDecoder:
         before = self._lengths_before(block)
         if self._touches_ends:
             block.touch_ends()
-        values: dict[str, Any] = {}
-        for group in self._groups:
-            column = group.columns[0] if isinstance(group, _Run) else group
-            skip = before[column.varying_before] + column.fixed_before
-            if isinstance(group, _Run):
-                for column, items in group.read(block, skip):
-                    values[column.name] = items.copy() if stack else column.encoding.unstack(items)  # type: ignore[attr-defined]
-                continue
-            at, starts = column.varying_before, block.starts + skip
-            size = before[at + 1] - before[at] if column.size is None else column.size
-            fields = Block(block.data, block.view, starts, starts + size)
-            kind = type(column.encoding) if is_builtin(column.encoding) else Encoding
-            values[column.name] = kind._decode_block(column.encoding, fields, stack)
-            if len(values[column.name]) != len(starts):
-                raise ValueError(f"the encoding of {column.name!r} did not return one value for each sample")
+        values = dict.fromkeys(self.names)
+        for own in self._groups:
+            for column, found in zip(own.columns, own.read(block, before, stack)):
+                values[column.name] = found
+        if self._nesting_varies and not next(self._blocks) % _COUNTED_EVERY:
+            self.containers = count_containers(self.encodings, values)
         return values
 
     def decode_named(self, block: Block, name: Callable[[int], str], stack: bool = False) -> dict[str, Any]:
@@ -140,13 +120,12 @@ class SampleDecoder:
             block = Block.within(raw, offsets[start : start + step + 1])
             yield len(block.starts), self.decode_named(block, lambda at, first=start: f"{where}, sample {first + at}")  # type: ignore[misc]
 
-    def _lengths_before(self, block: Block) -> list[Any]:
-        """Entry k holds, for each sample, the total length of its first k variable-size fields."""
-        before: list[Any] = [0]
+    def _lengths_before(self, block: Block) -> Lengths:
+        before: Lengths = [0]
         if self._varying:
             lengths = block.gather(0, self._lengths.size).view("<u4")
             # Several times faster than `cumsum`, which goes sample by sample.
-            before += accumulate(lengths.T.astype(np.int64, order="C"))
+            before += itertools.accumulate(lengths.T.astype(np.int64, order="C"))
         if np.count_nonzero(block.ends - block.starts - self._fixed - before[-1]):
             raise ValueError(UNEVEN)
         return before
@@ -156,23 +135,6 @@ class SampleDecoder:
 def _rebuild(recipe: bytes) -> SampleDecoder:
     """A worker sends its decoder with every batch. Its token tells it from one made with other registrations."""
     return SampleDecoder(*pickle.loads(recipe)[1:])
-
-
-def _group(columns: list[Column]) -> list[Column | _Run]:
-    groups: list[Column | _Run] = []
-    for column in columns:
-        encoding = column.encoding
-        if not (isinstance(encoding, Packed) and is_builtin(encoding) and encoding.item.itemsize <= _LARGE_ITEM):
-            groups.append(column)
-        elif groups and isinstance(run := groups[-1], _Run) and _is_near(run.columns[-1], column):
-            run.columns.append(column)
-        else:
-            groups.append(_Run([column]))
-    return groups
-
-
-def _is_near(left: Column, right: Column) -> bool:
-    return left.varying_before == right.varying_before and right.fixed_before - left.fixed_before <= _LARGE_ITEM
 
 
 def _resolve(name: str, size: int | None, allow_unsafe: bool, where: str) -> Encoding:

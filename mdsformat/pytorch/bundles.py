@@ -24,22 +24,21 @@ from mdsformat.reading.reader import Located, Reader, name_sample
 _BUNDLE_SAMPLES = 8192
 # For one bundle from each worker together, since every worker holds a few in memory.
 _ROUND_BYTES = 1 << 25
+# Samples and bytes under torch's loader, which asks for only two batches ahead and would wait for a larger bundle.
+_IN_INSTALMENTS = 2048, 1 << 21
 
 
-def travels_undecoded(reader: Reader) -> bool:
-    return reader.is_light and reader.catalog.selection.columns is None
-
-
-def samples_per_bundle(reader: Reader, own: Assignment) -> int:
+def samples_per_bundle(reader: Reader, own: Assignment, in_instalments: bool = False) -> int:
     """Return a whole number of batches, or 0 if the workers should decode."""
     catalog, batch_size = reader.catalog, own.batching.size
-    if not travels_undecoded(reader):
+    if not reader.is_light or catalog.selection.columns is not None:
         return 0
-    fitting = _ROUND_BYTES // max(own.workers, 2) * catalog.num_samples // max(int(catalog.raw_bytes.sum()), 1)
+    samples, size = _IN_INSTALMENTS if in_instalments else (_BUNDLE_SAMPLES, _ROUND_BYTES // max(own.workers, 2))
+    fitting = size * catalog.num_samples // max(int(catalog.raw_bytes.sum()), 1)
     if catalog.budget.limit is not None:
         # Workers that drift far apart need different shards, and evict each other's.
         fitting = min(fitting, own.shuffle.window * own.shuffle.lanes // (64 * own.workers * own.batching.world.size))
-    return max(min(fitting, _BUNDLE_SAMPLES) // batch_size, 1) * batch_size
+    return max(min(fitting, samples) // batch_size, 1) * batch_size
 
 
 def send(reader: Reader, batch_size: int, located: Located) -> transport.Call:
@@ -57,7 +56,9 @@ def send(reader: Reader, batch_size: int, located: Located) -> transport.Call:
 
 def _unpack(decoder: SampleDecoder, size: int, count: int, files: dict[int, str], data: Any) -> Iterator[Any]:
     table = np.frombuffer(data, np.int64, 4 * count).reshape(4, -1).copy()
-    step = max(block_size(decoder.encodings.values(), int(table[-1, -1]) // count) // size, 1) * size
+    step = (
+        max(block_size(decoder.encodings.values(), decoder.containers, int(table[-1, -1]) // count) // size, 1) * size
+    )
     offsets = np.concatenate([[0], table[-1]]) + table.nbytes
     # Each block leaves the queue as it is decoded, so that the worker's memory is free right after the last.
     blocks = deque(Block.within(data, offsets[at : at + step + 1]) for at in range(0, count, step))

@@ -13,6 +13,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from mdsformat.errors import ConfigError, StateError, UnknownLengthError
 from mdsformat.order.arithmetic import apportion, mix
 from mdsformat.pytorch import callers, options
+from mdsformat.pytorch.bundles import samples_per_bundle
 from mdsformat.pytorch.clock import Start
 from mdsformat.pytorch.expansion import Expansion
 from mdsformat.pytorch.passes import Assignment, Timeline, WorkerProgress
@@ -198,11 +199,12 @@ class StreamingDataset(SampleAccess, IterableDataset[Any]):
     def _run(self, assignment: Assignment, as_tickets: bool = False) -> Iterator[Any]:
         progress = WorkerProgress(assignment, Expansion(assignment.position.carry) if self._expands() else None)
         self._timeline.iterating, own, size = progress, self._unnumbered(), assignment.batching.size
-        blocks = progress.to_the_end(self._blocks(assignment, size if as_tickets else 1))
         if as_tickets:
             travel = getattr(get_worker_info(), "dataset", None) is self
-            return tickets(self._reader, size, blocks, progress.tally, travel)
-        samples = own._rows(blocks, own.__getitem__, progress.tally)
+            bundled = travel and samples_per_bundle(self._reader, assignment, in_instalments=True)
+            blocks = progress.to_the_end(self._blocks(assignment, bundled or size))
+            return tickets(self._reader, size, blocks, progress.tally, bool(bundled))
+        samples = own._rows(progress.to_the_end(self._blocks(assignment, 1)), own.__getitem__, progress.tally)
         return progress.expansion.run(own, samples) if progress.expansion else samples
 
     def _blocks(self, own: Assignment, unit: int) -> Iterator[Located]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from mdsformat.errors import StateError
-from mdsformat.pytorch import bundles, instalments
+from mdsformat.pytorch import instalments
 from mdsformat.pytorch.collation import by_column, leaving
 from mdsformat.reading.access import Tally
 from mdsformat.reading.reader import Located, Reader
@@ -22,9 +22,9 @@ class _Ticket(NamedTuple):
     samples: int
 
 
-def tickets(reader: Reader, size: int, blocks: Iterator[Located], tally: Tally, travel: bool) -> Iterator[Any]:
-    """`blocks` hold whole batches of `size`, and perhaps a short one at the end. `travel` means out of a worker."""
-    batches = instalments.send if travel and bundles.travels_undecoded(reader) else _decoded
+def tickets(reader: Reader, size: int, blocks: Iterator[Located], tally: Tally, bundled: bool) -> Iterator[Any]:
+    """`blocks` hold whole batches of `size`, and perhaps a short one at the end."""
+    batches = instalments.send if bundled else _decoded
     return chain.from_iterable(tally.count([_Ticket(batch, n)] * n) for batch, n in batches(reader, size, blocks))
 
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import repeat, starmap
 from operator import setitem
@@ -33,9 +33,10 @@ class Located(NamedTuple):
     shards: Ints
     block: Block
 
-    def parts(self, size: int) -> Iterator[Located]:
-        for at in range(0, len(self.ids), size):
-            yield self.take(slice(at, at + size))
+    def parts(self, next_size: Callable[[], int]) -> Iterator[Located]:
+        at = 0
+        while at < len(self.ids):
+            yield self.take(slice(at, at := at + next_size()))
 
     def take(self, rows: slice | list[int]) -> Located:
         return Located(self.ids[rows], self.shards[rows], self.block.take(rows))
@@ -117,8 +118,8 @@ class Reader:
             stage = min(_STAGE_BYTES // size, longest)
             if len(self.catalog) > MAX_MAPS // 2 and len(np.unique(shards)) > MAX_MAPS // 2:
                 stage = min(stage, MAX_MAPS // 2)
-            step = max(min(block_size(self._encodings, size), stage) // unit, 1) * unit
-            stage = max(stage // step, 1) * step
+            next_size = partial(self._block_size, size, stage, unit)
+            stage = max(stage // (step := next_size()), 1) * step
             for start in range(0, len(ids), stage):
                 own_ids, own_shards = ids[start : start + stage], shards[start : start + stage]
                 block = self._gather(own_ids, own_shards, prefetcher)
@@ -126,7 +127,12 @@ class Reader:
                     block.warm()
                 if prefetcher:
                     prefetcher.advance(len(own_ids))
-                yield from Located(own_ids, own_shards, block).parts(step)
+                yield from Located(own_ids, own_shards, block).parts(next_size)
+
+    def _block_size(self, sample_bytes: int, most: int, unit: int) -> int:
+        # Samples that are taken one by one have a dict each.
+        containers = max((decoder.containers for decoder in self._decoders), default=0) + (unit == 1)
+        return max(min(block_size(self._encodings, containers, sample_bytes), most) // unit, 1) * unit
 
     def _gather(self, ids: Ints, shards: Ints, prefetcher: Prefetcher | None) -> Block:
         # Shards are visited in the order in which they are first needed, which is the order of the downloads.

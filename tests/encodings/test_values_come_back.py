@@ -79,6 +79,17 @@ def test_plain_and_bulk_forms_give_the_value_back(name, data):
         assert same(found, (np.stack if isinstance(found, np.ndarray) else list)(values[own] * count))
 
 
+@given(st.lists(st.sampled_from([*STRATEGIES, *["str", "json", "int"] * 4]), min_size=1, max_size=7), st.data())
+def test_any_choice_from_any_mix_of_columns_comes_back(tmp_path_factory, names, data):
+    columns = {f"c{n}": name for n, name in enumerate(names)}
+    row = st.fixed_dictionaries({column: STRATEGIES[name] for column, name in columns.items()})
+    rows = data.draw(st.lists(row, min_size=1, max_size=3)) * data.draw(st.sampled_from([16, 70]))
+    chosen = sorted(data.draw(st.sets(st.sampled_from(list(columns)), min_size=1)))
+    folder = write(tmp_path_factory.mktemp("mix"), columns, rows, size_limit=4000)
+    found = RandomAccessDataset(folder, columns=chosen)[::-1]
+    assert same(found, [{column: row[column] for column in chosen} for row in rows[::-1]])
+
+
 @pytest.mark.parametrize("name", ["ndarray", "ndarray:int16"])
 @given(st.lists(st.tuples(st.sampled_from([0, 1, 2, 255, 256, 65536]), st.booleans()), min_size=1, max_size=5))
 def test_vectors_of_a_batch_come_back_and_do_not_overlap(name, kinds):

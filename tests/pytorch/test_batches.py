@@ -193,7 +193,7 @@ def test_undecoded_bundles_give_the_batches_that_one_process_does(tmp_path, size
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize(("size", "drop_last"), [(7, False), (700, False), (700, True)])
 def test_torchs_loader_gives_the_same_batches_by_column_as_by_sample(tmp_path, workers, size, drop_last):
-    write_ids(tmp_path, 9001, per_shard=999)
+    write_ids(tmp_path, 25_001, per_shard=999)
 
     def epochs(**options):
         dataset = StreamingDataset(local=tmp_path, shuffle=True, rank=1, world_size=2)
@@ -204,7 +204,7 @@ def test_torchs_loader_gives_the_same_batches_by_column_as_by_sample(tmp_path, w
 
 
 def test_batches_that_wait_in_the_training_process_go_to_their_own_loader_and_pass(tmp_path):
-    write_ids(tmp_path, 9001, per_shard=999)
+    write_ids(tmp_path, 25_001, per_shard=999)
 
     def interrupted(**options):
         loaders = [
