@@ -97,6 +97,8 @@ class List(Encoding):
             lists = list(map(self._split, items))
             counts = list(map(len, lists))
             values = self.item.decode_many(list(chain.from_iterable(lists)))
+            if len(values) != sum(counts):
+                raise ValueError("the encoding of the list's items did not return one value for each")
         return [values[a:b] for a, b in pairwise(accumulate(counts, initial=0))]
 
 

@@ -6,6 +6,7 @@ from torch.utils.data import DataLoader
 
 from mdsformat import (
     ConfigError,
+    CorruptDataError,
     EncodeError,
     Encoding,
     RandomAccessDataset,
@@ -84,3 +85,17 @@ def test_an_encoding_is_held_to_its_contract(tmp_path, result):
     register_encoding("broken", encode=lambda _: result, decode=bytes, size=4)
     with pytest.raises(EncodeError, match="column 'x'"):
         write(tmp_path, {"x": "broken"}, [{"x": 1}])
+
+
+@pytest.mark.parametrize(("encoding", "value"), [("dropping", b""), ("list[dropping]", [b"a", b"", b"b"])])
+def test_a_bulk_form_that_drops_a_value_cannot_shift_the_others(tmp_path, encoding, value):
+    class Dropping(Encoding):
+        encode = decode = staticmethod(bytes)
+
+        def decode_many(self, items):
+            return list(filter(None, items))
+
+    register_encoding("dropping", Dropping, replace=True)
+    write(tmp_path, {"x": encoding}, [{"x": value}] * 20)
+    with pytest.raises((ValueError, CorruptDataError), match="did not return one value for each"):
+        list(RandomAccessDataset(tmp_path))
