@@ -70,31 +70,31 @@ class EpochOrder:
         self._shards = np.concatenate([shards, shards])
         counts = np.concatenate([sizes[shards], picks[shards]])
         self._starts = np.cumsum(counts) - counts
-        totals = np.concatenate([population.stream_sizes, self._rest])
-        self._bases = np.cumsum(totals) - totals
+        self._totals = np.concatenate([population.stream_sizes, self._rest])
+        self._bases = np.cumsum(self._totals) - self._totals
         # Streams share the window by weight, but a rare stream still gets to shuffle within one shard.
         shard_size = np.minimum(draws, self._sizes) // np.maximum(
             np.bincount(streams[sizes > 0], minlength=len(draws)), 1
         )
         share = scale(draws, np.int64(shuffle.window), max(int(draws.sum()), 1))
         self._windows = np.maximum(np.maximum(share, np.minimum(shard_size, shuffle.window)), 1)
+        self._window_keys = mix(self._key, _WINDOWS, np.arange(len(draws)))
 
     def samples(self, positions: Ints) -> Ints:
         """Return the sample that stands at each position."""
         stream, draw = self._draws(positions)
-        round_ = collapsed(draw // self._sizes[stream])
-        place = draw - round_ * self._sizes[stream]
-        selecting = round_ == self._rounds[stream]
-        length = np.where(selecting, self._rest[stream], self._sizes[stream])
-        place = self._shuffled(place, length, stream, round_)
-        place += self._bases[stream + selecting * len(self._sizes)]
+        size = self._sizes[stream]
+        round_ = collapsed(draw // size)
+        selecting, earlier = round_ == self._rounds[stream], round_ * size
+        table = stream + selecting * len(self._sizes)
+        place = self._shuffled(draw - earlier, self._totals[table], stream, earlier) + self._bases[table]
         row = part_of(self._starts, place)
         shard, offset = self._shards[row], place - self._starts[row]
         if selecting.any():
-            selecting = np.broadcast_to(selecting, shard.shape)
-            chosen = shard[selecting]
+            picked = np.flatnonzero(np.broadcast_to(selecting, shard.shape))
+            chosen = shard[picked]
             sizes = self._population.shard_sizes[chosen]
-            offset[selecting] = permute(offset[selecting], sizes, mix(*self._pick_seed, chosen))
+            offset[picked] = permute(offset[picked], sizes, mix(*self._pick_seed, chosen))
         return np.asarray(self._first_id[shard] + offset)
 
     def _draws(self, positions: Ints) -> tuple[Ints, Ints]:
@@ -112,11 +112,12 @@ class EpochOrder:
         width = {"random": self._lanes, "stratified": 1, "per_stream": batch_size * world_size}[batching]
         return interleave_rows(positions, draws, width, key)
 
-    def _shuffled(self, place: Ints, length: Ints, stream: Ints, round_: Ints) -> Ints:
-        """Turn a place in a round into a place in that round's line of shards."""
+    def _shuffled(self, place: Ints, length: Ints, stream: Ints, earlier: Ints) -> Ints:
+        """Turn a place in a round, which follows `earlier` draws, into a place in that round's line of shards."""
         index = place // self._lanes
         lane = collapsed(place - index * self._lanes)
-        short, longer = np.divmod(length, self._lanes)
+        short = length // self._lanes
+        longer = length - short * self._lanes
         lane_start, lane_length = lane * short + np.minimum(lane, longer), short + (lane < longer)
         if not self._sampling.shuffle:
             return np.asarray(lane_start + index)
@@ -124,7 +125,7 @@ class EpochOrder:
         cuts = np.where(self._population.draws <= self._sizes, self._sampling.subepochs, 1)[stream]
         count = np.minimum(-(-lane_length // (self._windows[stream] * cuts)) * cuts, lane_length)
         _, start, size = even_part(index, lane_length, count)
-        key = mix(mix(self._key, _WINDOWS, stream), round_ * self._sizes[stream] + lane_start + start)
+        key = mix(self._window_keys[stream], earlier + lane_start + start)
         return np.asarray(lane_start + start + permute(index - start, size, key))
 
     def _pick_counts(self) -> Ints:
