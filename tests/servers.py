@@ -9,6 +9,7 @@ import urllib.request
 import uuid
 from collections import Counter
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -39,10 +40,20 @@ class Handler(http.server.SimpleHTTPRequestHandler):
             self.send_header("ETag", '"0"')
         super().end_headers()
 
+    def send_range(self, first, last):
+        data = Path(self.translate_path(self.path)).read_bytes()
+        self.send_response(206)
+        self.send_header("Content-Range", f"bytes {first}-{last}/{len(data)}")
+        self.end_headers()
+        self.wfile.write(data[first : last + 1])
+
     def do_GET(self):
         self.server.gets[self.path] += 1
         fault = self.server.faults.pop(0) if self.server.faults and "shard.00001" in self.path else None
-        if fault is None:
+        self.server.last = self.headers
+        if fault is None and self.server.serves_ranges and "Range" in self.headers:
+            self.send_range(*map(int, self.headers["Range"].removeprefix("bytes=").split("-")))
+        elif fault is None:
             super().do_GET()
         elif isinstance(fault, int):
             self.send_error(fault)
@@ -60,6 +71,7 @@ class Handler(http.server.SimpleHTTPRequestHandler):
 def web(tmp_path):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path / "site")) as server:
         server.gets, server.faults, server.folder = Counter(), [], tmp_path / "site"
+        server.serves_ranges = False
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server

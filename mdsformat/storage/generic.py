@@ -68,6 +68,10 @@ class GenericStore(Store):
     def _scheme(self) -> str:
         return self.url.partition("://")[0]
 
+    @property
+    def _is_web(self) -> bool:
+        return self._scheme in ("http", "https")
+
     def _connect(self) -> tuple[Any, str]:
         scheme, options = self._scheme, self.options | {"skip_instance_cache": True, "use_listings_cache": False}
         try:
@@ -82,6 +86,9 @@ class GenericStore(Store):
             raise ConfigError(f"{self.where()}: {error}") from None
         except ValueError as error:
             raise ConfigError(f"{self.where()}: {self._reason(error)}") from None
+        if self._is_web and "retries" not in self.options:
+            # fsspec's own would multiply ours, and log the URL with its credentials.
+            found[0].retries = 0
         return found
 
     def _system(self) -> tuple[Any, str]:
@@ -90,7 +97,7 @@ class GenericStore(Store):
 
     def _call(self, method: str, name: str, *arguments: Any, **options: Any) -> Any:
         system, root = self._system()
-        if self._scheme in ("http", "https"):
+        if self._is_web:
             base, mark, query = root.partition("?")
             path = f"{base.rstrip('/')}/{quote(name)}{mark}{query}"
         else:
@@ -109,8 +116,11 @@ class GenericStore(Store):
             raise _true_error(error) from None
 
     def _read(self, name: str, span: tuple[int, int] | None) -> Buffer:
-        data: bytes = self._call("cat_file", name, **({"start": span[0], "end": span[1]} if span else {}))
-        # A plain web server answers a range with the whole file.
+        options: dict[str, Any] = {"start": span[0], "end": span[1]} if span else {}
+        if span and self._is_web:
+            # A plain web server answers a range with the whole file, which fsspec refuses if it did the asking.
+            options = {"headers": {**self.options.get("headers", {}), "Range": f"bytes={span[0]}-{span[1] - 1}"}}
+        data: bytes = self._call("cat_file", name, **options)
         return data[span[0] : span[1]] if span and len(data) > span[1] - span[0] else data
 
     def _write(self, name: str, pieces: Sequence[Buffer], exclusive: bool) -> None:
@@ -122,7 +132,7 @@ class GenericStore(Store):
         return _file_stat(self._call("info", name))
 
     def _list(self, deep: bool) -> dict[str, FileStat]:
-        if self._scheme in ("http", "https"):
+        if self._is_web:
             raise NotImplementedError("HTTP cannot list a folder; name the files")
         prefix = self._system()[1].strip("/") + "/"
         found = self._call("find", "", detail=True, maxdepth=None if deep else 1)

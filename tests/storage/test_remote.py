@@ -21,6 +21,8 @@ from mdsformat import (
     merge_index,
     verify,
 )
+from mdsformat.storage.store import Patience
+from mdsformat.storage.urls import open_store
 from tests.support import COLUMNS, batch_ids, files, finished, flat, ids, python, row, stored_ids, write, write_ids
 
 
@@ -102,6 +104,25 @@ def test_final_answers_fail_at_once_and_show_no_credentials(web, status, error):
     with pytest.raises(error, match=f"{web.url}/shard.00001.mds") as raised:
         list(StreamingDataset(remote=f"{web.url}?token=hunter2"))
     assert "hunter2" not in str(raised.getrepr(style="native", chain=True)).replace('token=hunter2"', "")
+
+
+def test_a_busy_server_is_asked_as_often_as_allowed_and_no_log_shows_credentials(web, caplog):
+    write_ids(web.folder, 30)
+    web.faults += [503] * 9
+    with pytest.raises(StorageError, match="after 2 attempts"):
+        open_store(f"{web.url}?token=hunter2", None, Patience(1, 60)).read("shard.00001.mds")
+    assert "hunter2" not in caplog.text and len(web.faults) == 7
+
+
+@pytest.mark.parametrize("serves_ranges", [False, True])
+def test_a_range_comes_from_any_web_server_with_the_users_headers(web, serves_ranges):
+    web.folder.mkdir(exist_ok=True)
+    (web.folder / "file").write_bytes(data := bytes(range(200)))
+    web.serves_ranges = serves_ranges
+    store = open_store(web.url, {"headers": {"Authorization": "Bearer x"}})
+    for start, stop in [(0, 10), (10, 30), (199, 200), (0, 200)]:
+        assert store.read("file", (start, stop)) == data[start:stop]
+        assert (web.last["Range"], web.last["Authorization"]) == (f"bytes={start}-{stop - 1}", "Bearer x")
 
 
 @pytest.mark.parametrize("hashes", [None, ["sha1"]])
