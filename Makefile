@@ -61,7 +61,7 @@ bench-quick: .venv-peers/ready
 # Makes an environment of exactly the pins in the first prerequisite. uv shares torch's gigabytes between environments.
 define install
 	$(PYTHON) -m venv --clear $(1)
-	$(1)/bin/pip install -q uv==0.14.0
+	$(1)/bin/pip install -q uv==0.14.1
 	$(1)/bin/uv pip install -q --compile-bytecode --python $(1) --no-deps -r $<
 endef
 

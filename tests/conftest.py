@@ -13,7 +13,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-os.environ.update(LOOPBACK_ONLY)
+# No test may wait longer than this, and the Hub's client overflows on a timeout of years.
+os.environ.update(LOOPBACK_ONLY, HF_HUB_ETAG_TIMEOUT="200")
 for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "S3_ENDPOINT_URL", "AWS_PROFILE"):
     os.environ.pop(name, None)
 

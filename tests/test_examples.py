@@ -34,7 +34,7 @@ def gpt2():
 
     try:
         return Tokenizer.from_pretrained("openai-community/gpt2")
-    except Exception as error:
+    except OSError as error:
         pytest.skip(f"GPT-2's tokenizer cannot be downloaded: {error}")
 
 
