@@ -1,6 +1,9 @@
 """Which stream each position of an epoch draws from."""
 
+from functools import partial
+
 import numpy as np
+from numpy.typing import NDArray
 
 from mdsformat.order.arithmetic import Ints, Keys, even_part, mix
 
@@ -19,17 +22,30 @@ def interleave(position: Ints, counts: Ints, key: Keys) -> tuple[Ints, Ints]:
     for level in range(max(len(present) - 1, 0).bit_length()):
         middle = (low + high + 1) >> 1
         left, right = before[middle] - before[low], before[high] - before[middle]
-        fewer = np.minimum(left, right)
-        stretch, start, size = even_part(position, (left + right)[half], np.maximum(fewer, 1)[half])
-        place = start + (mix(key, stretch * (len(present) * 64) + (low * 64 + level)[half]) >> 1).view(np.int64) % size
-        if not fewer.all():
-            place = np.maximum(place, (position + 1) * (fewer == 0)[half])
-        # Products are several times faster than `np.where`, whose branches cannot be predicted here.
-        is_fewer, position = position == place, position - stretch - (position > place)
-        position += is_fewer * (stretch - position)
-        half = 2 * half + (is_fewer != (left <= right)[half])
+        split = partial(_split, left, right, key, low * 64 + level, len(present) * 64)
+        if right.all():
+            is_right, position = split(position, half)
+            half = 2 * half + is_right
+        else:
+            # The positions of a sequence that is already alone stay as they are.
+            rows = np.flatnonzero((right > 0)[half])
+            is_right, position[rows] = split(position[rows], half[rows])
+            half *= 2
+            half[rows] += is_right
         low, high = np.stack([low, middle], 1).ravel(), np.stack([middle, high], 1).ravel()
     return present[low[np.broadcast_to(half, len(position))]], position
+
+
+def _split(
+    left: Ints, right: Ints, key: Keys, salt: Ints, stride: int, position: Ints, half: Ints
+) -> tuple[NDArray[np.bool_], Ints]:
+    """Return whether each position goes to the right part of its half, and its number in that part."""
+    stretch, start, size = even_part(position, (left + right)[half], np.minimum(left, right)[half])
+    place = start + (mix(key, stretch * stride + salt[half]) >> 1).view(np.int64) % size
+    # Products are several times faster than `np.where`, whose branches cannot be predicted here.
+    is_fewer, position = position == place, position - stretch - (position > place)
+    position += is_fewer * (stretch - position)
+    return is_fewer != (left <= right)[half], position
 
 
 def interleave_rows(position: Ints, counts: Ints, width: int, key: Keys) -> tuple[Ints, Ints]:
