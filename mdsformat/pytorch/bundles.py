@@ -56,9 +56,8 @@ def send(reader: Reader, batch_size: int, located: Located) -> transport.Call:
 
 def _unpack(decoder: SampleDecoder, size: int, count: int, files: dict[int, str], data: Any) -> Iterator[Any]:
     table = np.frombuffer(data, np.int64, 4 * count).reshape(4, -1).copy()
-    step = (
-        max(block_size(decoder.encodings.values(), decoder.containers, int(table[-1, -1]) // count) // size, 1) * size
-    )
+    fitting = block_size(decoder.encodings.values(), decoder.containers, int(table[-1, -1]) // count)
+    step = max(fitting // size, 1) * size
     offsets = np.concatenate([[0], table[-1]]) + table.nbytes
     # Each block leaves the queue as it is decoded, so that the worker's memory is free right after the last.
     blocks = deque(Block.within(data, offsets[at : at + step + 1]) for at in range(0, count, step))
