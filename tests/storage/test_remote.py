@@ -54,8 +54,6 @@ def test_a_rewritten_remote_is_noticed_with_equal_sizes_and_no_hashes(place, tmp
     write_ids(tmp_path / "old", 30, hashes=[]), write_ids(tmp_path / "new", range(100, 130), hashes=[])
 
     def upload(name):
-        from mdsformat.storage.urls import open_store
-
         for basename, data in files(tmp_path / name).items():
             open_store(place[0]).write(basename, [data])
 
