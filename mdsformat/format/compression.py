@@ -5,7 +5,7 @@ import gzip
 import io
 import os
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -28,10 +28,26 @@ def _read_pieces(stream: Any) -> Iterator[bytes]:
             yield piece
 
 
-def _zstd(pieces: Sequence[Buffer], level: int, threaded: bool) -> list[bytes]:
+def _zstd(pieces: list[Buffer], level: int, threaded: bool) -> list[Buffer]:
     size = sum(map(len, pieces))
+    return (_zstd_on_threads if threaded and size >= _CUT_EVENLY.start else _zstd_at_once)(pieces, size, level)
+
+
+def _zstd_at_once(pieces: list[Buffer], size: int, level: int) -> list[Buffer]:
+    """One call is up to a fifth faster than a stream, if it needs no fresh pages. Arrow's pool uses them again."""
+    import pyarrow as pa  # slow to import
+
+    whole = pa.allocate_buffer(size)
+    with pa.FixedSizeBufferWriter(whole) as file:
+        pieces.reverse()
+        while pieces:
+            file.write(pieces.pop())
+    return [memoryview(pa.Codec("zstd", level).compress(whole)).cast("B")]
+
+
+def _zstd_on_threads(pieces: list[Buffer], size: int, level: int) -> list[Buffer]:
     # The output is the same for any number of threads from one up.
-    threads = min(os.process_cpu_count() or 1, _ZSTD_THREADS) if threaded and size >= _CUT_EVENLY.start else 0
+    threads = min(os.process_cpu_count() or 1, _ZSTD_THREADS)
     job_size = -(-size // _ZSTD_THREADS) if size in _CUT_EVENLY else 0
     settings = zstandard.ZstdCompressionParameters(compression_level=level, threads=threads, job_size=job_size)
     stream: Any = zstandard.ZstdCompressor(compression_params=settings).chunker(size, _PIECE)
@@ -60,7 +76,7 @@ def _unsnappy(data: Buffer, limit: int) -> Iterator[bytes]:
 
 @dataclass(frozen=True)
 class _Codec:
-    compress: Callable[[Sequence[Buffer], int, bool], list[bytes]]
+    compress: Callable[[list[Buffer], int, bool], list[Buffer]]
     decompress: Callable[[Buffer, int], Iterator[bytes]]
     levels: range = range(0)
     default_level: int = 0
@@ -107,7 +123,8 @@ def extension(name: str) -> str:
     return name.partition(":")[0]
 
 
-def compress(name: str, pieces: Sequence[Buffer], threaded: bool = False) -> list[bytes]:
+def compress(name: str, pieces: list[Buffer], threaded: bool = False) -> list[Buffer]:
+    """This may empty `pieces`, so that their memory can take the next shard meanwhile."""
     codec, level = _parse(name)
     return codec.compress(pieces, level, threaded)
 

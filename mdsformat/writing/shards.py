@@ -37,7 +37,8 @@ class ShardOptions:
         cls, codec: str | None, names: Sequence[str] | None, size_limit: int | str | None, max_workers: int | None
     ) -> ShardOptions:
         if codec:
-            # Finds a bad name or a missing library now, not after the first shard's worth of work.
+            # Finds a bad name or a missing library now, not after the first shard's worth of work. It also keeps the
+            # import off the threads that compress, where a fork could catch it halfway.
             compression.compress(codec, [b""])
         if max_workers is not None and max_workers < 1:
             raise ConfigError(f"max_workers must be at least 1, got {max_workers}")

@@ -249,6 +249,16 @@ def test_samples_survive_memory_that_is_used_again_from_shard_to_shard(tmp_path,
     assert [sample["x"] for sample in RandomAccessDataset(tmp_path)] == blobs
 
 
+def test_each_zstd_shard_is_one_frame_that_states_its_size_and_follows_the_level(tmp_path):
+    sizes = []
+    for codec in ("zstd:1", "zstd:19"):
+        shard = RandomAccessDataset(write_ids(tmp_path / codec, 3000, per_shard=2000, compression=codec)).shards[0]
+        packed = (tmp_path / codec / shard.zip_data.basename).read_bytes()
+        assert zstandard.frame_content_size(packed) == len(zstandard.decompress(packed)) == shard.raw_data.bytes
+        sizes.append(len(packed))
+    assert sizes[0] > sizes[1]
+
+
 @pytest.mark.parametrize("megabytes", [1, 9, 33])
 def test_a_shard_compressed_on_several_threads_is_one_frame_whatever_their_number(tmp_path, monkeypatch, megabytes):
     samples = [{"x": b"%8d" % (i * i) * 2048} for i in range(64 * megabytes)]
