@@ -31,11 +31,14 @@ class ShardLog:
         except BaseException:
             transaction.close(discard=not transaction.resumed)
             raise
-        self.samples = int(transaction.kept.samples.sum()) + sum(info.samples for info in self._stored)
         self.name = partial(self._name, len(self._stored))
         self.touched = False
         self.bar = progress(show, "sample", initial=self.samples)
         self._saved = time.monotonic()
+
+    @property
+    def samples(self) -> int:
+        return int(self._transaction.kept.samples.sum()) + sum(info.samples for info in self._stored)
 
     def _own_files(self) -> list[str]:
         """One file for each shard of this write that is in the folder, in order."""

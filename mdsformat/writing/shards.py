@@ -4,8 +4,9 @@ import threading
 from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from itertools import takewhile
 
 import msgspec
 import numpy as np
@@ -182,9 +183,10 @@ class ShardSink:
         self._slabs = Slabs()
         self._collect(keep=0)
 
-    def abandon(self) -> None:
-        """Drop the unfinished shard, and wait for those on their way, whatever becomes of them."""
+    def abandon(self) -> int:
+        """Drop the unfinished shard and wait for those on their way. Return their samples, up to the first failure."""
         self.backlog.take()
         self._reset()
-        while self._pending:
-            self._pending.popleft().exception()
+        pending, self._pending = self._pending, deque()
+        wait(pending)
+        return sum(own.result().samples for own in takewhile(lambda own: not own.exception(), pending))

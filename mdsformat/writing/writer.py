@@ -82,7 +82,7 @@ class MDSWriter:
 
     @property
     def num_samples(self) -> int:
-        """The samples in the dataset so far. After `mode="resume"`, the number of the next one to write."""
+        """The number of the next sample, also after `mode="resume"`. Once the writer has failed, how many it stored."""
         return int(self._backlog)
 
     def write(self, sample: Mapping[str, Any]) -> None:
@@ -161,7 +161,7 @@ class MDSWriter:
 
     def _abort(self) -> None:
         self._end("failed")
-        self._sink.abandon()
+        self._backlog.passed = self._sink.abandon() + self._log.samples
         # The error that brought us here matters more than one met while tidying.
         with suppress(MDSError, OSError):
             transaction = self._transaction

@@ -14,6 +14,7 @@ from mdsformat import ConfigError, EncodeError, ExistsError, MDSWriter, RandomAc
 from mdsformat.writing import shards
 from mdsformat.writing.backlog import Backlog
 from mdsformat.writing.batches import EncodedBatch
+from mdsformat.writing.destination import Destination
 from mdsformat.writing.transaction import Transaction
 from tests.support import COLUMNS, files, python, row, stored_ids, write, write_ids
 
@@ -62,6 +63,25 @@ def test_an_exception_publishes_nothing_and_its_shards_are_not_thrown_away(tmp_p
     with pytest.raises(ConfigError, match="other columns"):
         MDSWriter(columns={"id": "int"}, out=tmp_path, mode="resume")
     assert stored_ids(write_ids(tmp_path, range(30, 50), mode="resume")) == list(range(50))
+
+
+@pytest.mark.parametrize("failing", [0, 3, 9])
+def test_a_failed_writer_counts_only_what_a_resume_keeps(tmp_path, monkeypatch, failing):
+    write_ids(tmp_path, 10)
+    real = Destination.write
+
+    def broken(destination, name, *arguments, **options):
+        if name == f"shard.{1 + failing:05}.mds":
+            raise StorageError("the disk is gone")
+        real(destination, name, *arguments, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(StorageError, match="is gone"):
+        patch.setattr(Destination, "write", broken)
+        with MDSWriter(columns=COLUMNS, out=tmp_path, mode="append", size_limit=855) as writer:
+            for i in range(10, 105):
+                writer.write(row(i))
+    assert writer.num_samples == 10 + 10 * failing
+    assert stored_ids(write_ids(tmp_path, range(writer.num_samples, 105), mode="resume")) == list(range(105))
 
 
 def test_a_full_disk_is_an_error_and_spares_the_earlier_dataset(tmp_path, monkeypatch):
