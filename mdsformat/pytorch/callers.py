@@ -64,6 +64,22 @@ def reads_one_ahead() -> bool:
     return any(frame.f_code.co_qualname == "_PrefetchDataFetcher.__iter__" for frame in _frames())
 
 
+def resumed_epoch() -> int:
+    """Return the epoch in which Lightning resumes, or 0. It takes the batch that it holds back before it tells that."""
+    for frame in _frames():
+        if frame.f_code.co_qualname == "_FitLoop.setup_data":
+            loop = frame.f_locals["self"]
+            # Otherwise it drops this iterator, in any epoch but the first.
+            return int(loop.epoch_progress.current.processed) if getattr(loop, "is_resuming", False) else 0
+    return 0
+
+
+def saves_one_rank() -> bool:
+    """Tell whether the caller's caller is Lightning, which asks every rank for its state and stores that of rank 0."""
+    frame = sys._getframe(1).f_back
+    return frame is not None and frame.f_code.co_qualname == "CombinedLoader._state_dicts"
+
+
 def pins_memory() -> bool:
     """Tell whether a `DataLoader` is going to pin the batch that is being made or unpickled."""
     for frame in _frames():

@@ -17,6 +17,7 @@ from mdsformat.pytorch.batches import BatchMaker, BatchSource, Delivery, Jobs, s
 from mdsformat.pytorch.clock import Start
 from mdsformat.pytorch.collation import collate
 from mdsformat.pytorch.dataset import StreamingDataset
+from mdsformat.pytorch.gathering import gathered
 from mdsformat.pytorch.passes import Assignment
 from mdsformat.pytorch.pinning import can_pin, pinned
 from mdsformat.pytorch.ranks import vote
@@ -120,7 +121,10 @@ class StreamingDataLoader(DataLoader[Any]):
         # Some other iterator over the dataset may have started since.
         if self._progress is not None and self._moves == timeline.moves:
             timeline.progress = self._progress
-        return self.dataset.state_dict()
+        state = self.dataset.state_dict()
+        if callers.saves_one_rank():
+            state = gathered(state, self._progress.steps_done if self._progress else 0)
+        return state
 
     def load_state_dict(self, state: Any, strict: bool = True) -> None:
         """Make the next pass go on from `state`. `strict=False` takes a state that cannot be resumed exactly."""
@@ -128,6 +132,8 @@ class StreamingDataLoader(DataLoader[Any]):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         timeline, batching, workers = self.dataset._timeline, self._batching(), max(self.num_workers, 1)
+        if epoch := callers.resumed_epoch():
+            _EpochHints(self).set_epoch(epoch)
         start = timeline.begin()
         resumed = timeline.resumed(start)
         assignments = [timeline.assign(start, batching, worker, workers) for worker in range(workers)]
@@ -167,6 +173,7 @@ class StreamingDataLoader(DataLoader[Any]):
                 self._follow(replace(progress, positions=dict(progress.positions)))
             assert position is not None
             progress.positions[worker], progress.turn = position, (worker + 1) % len(progress.assignments)
+            progress.steps_done += 1
             yield batch
         if found is not None:
             logger.warning("another rank ran out of batches, so this one ends the epoch with samples left unread")

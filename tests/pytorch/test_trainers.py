@@ -36,10 +36,18 @@ def test_the_hugging_face_trainer_sees_every_sample_once_or_is_refused(tmp_path)
 
 def test_lightning_resumes_mid_epoch_and_at_an_epochs_end(tmp_path):
     ranks, _ = train("lightning", tmp_path, torchrun=False)
-    assert sorted(flat(ranks[0][0][:7] + ranks[1][0][:7])) == list(range(51))
-    for whole, mid_epoch, last_step, epoch_end in ranks:
-        assert len(whole) == 21
-        assert (mid_epoch, last_step, epoch_end) == (whole[10:], whole[7:], whole[7:])
+    assert sorted(flat(ranks[0][0][0][:7] + ranks[1][0][0][:7])) == list(range(51))
+    for plain, expanding, reloaded in ranks:
+        assert len(plain[0]) == 21
+        assert plain[1:] == [plain[0][10:], plain[0][7:], plain[0][7:]]
+        assert expanding == reloaded == plain
+
+
+def test_large_states_reach_rank_0_and_a_rank_that_saves_alone_keeps_its_own(tmp_path):
+    ((states, alone), (other, _)), log = train("saving", tmp_path)
+    assert [state["carry"] for state in states] == ["0" * (9 << 20), "1" * (9 << 20)]
+    assert states[1] == other
+    assert alone and "not every rank saved" in log
 
 
 def test_ranks_with_different_orders_are_told(tmp_path):

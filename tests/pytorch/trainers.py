@@ -4,12 +4,15 @@ import json
 import logging
 import os
 import sys
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 
 from mdsformat import ConfigError, StreamingDataLoader, StreamingDataset
+from mdsformat.pytorch import gathering
 
 FOLDER = Path(sys.argv[2])
 
@@ -21,6 +24,17 @@ def dataset(kind=StreamingDataset, **options):
 class Lopsided(StreamingDataset):
     def expand(self, sample, carry):
         return [sample] * (1 + int(os.environ["RANK"]))
+
+
+class Late(StreamingDataset):
+    """Always holds one sample back, so that a rank's state is of use to no other."""
+
+    def expand(self, sample, carry):
+        yield from self.flush(carry)
+        carry["id"] = sample["id"]
+
+    def flush(self, carry):
+        return [dict(carry)] if carry else []
 
 
 class Model(torch.nn.Linear):
@@ -58,6 +72,15 @@ def disagreeing():
     return found
 
 
+def saving():
+    dist.init_process_group("gloo")
+    rank = dist.get_rank()
+    state = {"workers": {"world_size": 2}, "carry": str(rank) * (9 << 20)}
+    together = gathering.gathered(state, 5)
+    gathering._PATIENCE = timedelta(seconds=0.2)
+    return together, gathering.gathered(state, 6 + rank) is state
+
+
 def hugging_face():
     from transformers import Trainer, TrainingArguments
 
@@ -82,7 +105,8 @@ def hugging_face():
     return trainer.model.seen, errors
 
 
-def lightning():
+def fit(loader, checkpoint=None, callbacks=(), **options):
+    """Return the batches of a Lightning run. `loader()` makes its loader."""
     import lightning as pl
 
     class Module(pl.LightningModule):
@@ -90,23 +114,42 @@ def lightning():
             super().__init__()
             self.model = Model()
 
+        def train_dataloader(self):
+            return loader()
+
         def training_step(self, batch):
             return self.model(**batch)
 
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.001)
 
-    def fit(checkpoint=None, callbacks=()):
-        options = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": bool(callbacks)}
-        trainer = pl.Trainer(
-            accelerator="cpu", devices=2, strategy="ddp", max_epochs=3, callbacks=list(callbacks), **options
-        )
-        trainer.fit(module := Module(), StreamingDataLoader(dataset(), batch_size=4), ckpt_path=checkpoint)
-        return module.model.seen
+    options |= {"logger": False, "enable_progress_bar": False, "enable_checkpointing": bool(callbacks)}
+    trainer = pl.Trainer(
+        accelerator="cpu", devices=2, strategy="ddp", max_epochs=3, callbacks=list(callbacks), **options
+    )
+    trainer.fit(module := Module(), ckpt_path=checkpoint and FOLDER / f"{checkpoint}.ckpt")
+    return module.model.seen
 
-    save = pl.pytorch.callbacks.ModelCheckpoint
-    savers = [save(FOLDER, "{step}", every_n_train_steps=1, save_top_k=-1), save(FOLDER, "{epoch}", save_top_k=-1)]
-    return [fit(callbacks=savers), *(fit(FOLDER / f"{name}.ckpt") for name in ("step=10", "step=7", "epoch=0"))]
+
+def savers(name):
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    save = partial(ModelCheckpoint, FOLDER / name, save_top_k=-1)
+    return [save("{step}", every_n_train_steps=1), save("{epoch}")]
+
+
+def resumes(name, kind, **options):
+    def loader():
+        return StreamingDataLoader(dataset(kind), batch_size=4)
+
+    whole = fit(loader, callbacks=savers(name), **options)
+    return [whole, *(fit(loader, f"{name}/{point}", **options) for point in ("step=10", "step=7", "epoch=0"))]
+
+
+def lightning():
+    found = [resumes("plain", StreamingDataset), resumes("late", Late)]
+    found.append(resumes("reloaded", Late, reload_dataloaders_every_n_epochs=1))
+    return found
 
 
 if __name__ == "__main__":
