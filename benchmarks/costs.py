@@ -1,6 +1,7 @@
 """What features cost beside plain reading, and how time and memory grow."""
 
 import gc
+import struct
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ import numpy as np
 
 from benchmarks.timing import own_memory, row, scratch, seconds, table
 from benchmarks.workloads import WORKLOADS
-from mdsformat import MDSWriter, Stream, StreamingDataLoader, StreamingDataset
+from mdsformat import MDSWriter, RandomAccessDataset, Stream, StreamingDataLoader, StreamingDataset
 
 SAMPLES, ROUNDS = 200_000, 7
 
@@ -76,13 +77,27 @@ def least_for_expand(samples):
 
 
 def least_for_one_value(folder):
-    """Return a timer of the seconds to fetch eight bytes of a sample at random, from one map of all the shards."""
+    """Return a timer of the seconds to touch the bytes that lead to `label`, with all of their places known.
+
+    They are a sample's offset, its lengths if it has any, and the value, at random in one map of all the shards.
+    """
+    places = []
     with tempfile.TemporaryFile(dir=folder) as file:
-        file.writelines(map(Path.read_bytes, Path(folder).glob("*.mds")))
+        for shard in RandomAccessDataset(folder).shards:
+            data = Path(folder, shard.raw_data.basename).read_bytes()
+            starts, touched = np.frombuffer(data, "<u4", shard.samples, 4), [4 + 4 * np.arange(shard.samples)]
+            if header := 4 * shard.column_sizes.count(None):
+                before = shard.column_names.index("label")
+                ahead = [sum(struct.unpack_from(f"<{before}I", data, start)) for start in starts]
+                touched += [starts, starts + header - 1, starts + header + np.array(ahead)]
+            else:
+                touched.append(starts)
+            places.append(np.stack(touched, 1) + file.tell())
+            file.write(data)
         file.flush()
-        words = np.memmap(file, np.int64, "r", shape=file.tell() // 8)
-    places = np.random.default_rng(0).permutation(SAMPLES) * (len(words) // SAMPLES)
-    return lambda: seconds(partial(words.take, places)) / SAMPLES
+        memory = np.memmap(file, np.uint8, "r")
+    shuffled = np.random.default_rng(0).permutation(np.concatenate(places))
+    return lambda: seconds(partial(memory.take, shuffled)) / SAMPLES
 
 
 def main():
