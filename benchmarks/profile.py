@@ -22,6 +22,14 @@ _PARTS = {
     "JPEG": ("libjpeg", "_imaging"),
     "JSON": ("orjson", "_core.cpython"),
 }
+# Arrow has a zstd of its own, whose functions start with these.
+_ZSTD = "ZSTD_", "HUF_", "FSE_", "HIST_"
+
+
+def _part(binary, function):
+    if function.startswith(_ZSTD):
+        return "zstd"
+    return next((part for part, names in _PARTS.items() if binary.startswith(names)), "Python")
 
 
 def profiled(measure):
@@ -29,11 +37,11 @@ def profiled(measure):
     with tempfile.TemporaryDirectory() as folder:
         seconds = []
         measure(partial(_recording, f"{folder}/data", seconds))
-        report = ["perf", "report", "-i", f"{folder}/data", "-q", "--stdio", "-F", "sample,dso"]
+        report = ["perf", "report", "-i", f"{folder}/data", "-q", "--stdio", "-F", "sample,dso,sym"]
         lines = subprocess.run(report, capture_output=True, text=True, check=True).stdout.splitlines()
     samples = Counter()
-    for count, binary in (line.split(maxsplit=1) for line in lines if line.strip()):
-        samples[next((part for part, names in _PARTS.items() if binary.startswith(names)), "Python")] += int(count)
+    for count, binary, *_, function in (line.split() for line in lines if line.strip()):
+        samples[_part(binary, function)] += int(count)
     total = samples.total()
     shares = [f"{part} {count / total:.0%}" for part, count in samples.most_common() if count > total / 20]
     return f"{total / _HERTZ / seconds[0]:.1f} cores: {', '.join(shares)}"
