@@ -34,7 +34,7 @@ def _zstd(pieces: list[Buffer], level: int, threaded: bool) -> list[Buffer]:
 
 
 def _zstd_at_once(pieces: list[Buffer], size: int, level: int) -> list[Buffer]:
-    """One call is up to a fifth faster than a stream, if it needs no fresh pages. Arrow's pool uses them again."""
+    """One call is up to a fifth faster than a stream, if it needs few fresh pages. Arrow's pool keeps most."""
     import pyarrow as pa  # slow to import
 
     whole = pa.allocate_buffer(size)
