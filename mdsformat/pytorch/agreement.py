@@ -3,11 +3,9 @@
 import logging
 from contextlib import suppress
 
-import torch.distributed as dist
-
 from mdsformat.format.hashes import short_key
 from mdsformat.pytorch.passes import Timeline
-from mdsformat.pytorch.ranks import process_group_place
+from mdsformat.pytorch.ranks import process_group_place, process_group_store
 
 logger = logging.getLogger("mdsformat")
 
@@ -28,13 +26,13 @@ class Agreement:
         self._keys = [f"mdsformat/{(place[0] + 1) % place[1]}/{note}" for note in notes]
         with suppress(RuntimeError):
             for note in reversed(notes):
-                dist.distributed_c10d._get_default_store().set(f"mdsformat/{place[0]}/{note}", "")
+                process_group_store().set(f"mdsformat/{place[0]}/{note}", "")
 
     def check(self) -> None:
         """This only warns, because a rank that is far behind looks the same."""
         # The store's host may have finished and gone.
         with suppress(RuntimeError):
-            store = self._keys and dist.distributed_c10d._get_default_store()
+            store = self._keys and process_group_store()
             if store and store.check(self._keys[:1]) and not store.check(self._keys[1:]):
                 logger.warning(
                     "the next rank reads this dataset in another order, so samples are repeated and others missed; "

@@ -6,9 +6,8 @@ from itertools import count
 from typing import Any
 
 import msgspec
-import torch.distributed as dist
 
-from mdsformat.pytorch.ranks import process_group_place
+from mdsformat.pytorch.ranks import process_group_place, process_group_store
 
 logger = logging.getLogger("mdsformat")
 
@@ -26,7 +25,7 @@ def gathered(state: dict[str, Any], steps_done: int) -> Any:
     prefix, place = f"mdsformat/state/{next(_saves)}/{steps_done}", process_group_place()
     if place is None or "workers" not in state or state["workers"]["world_size"] == 1:
         return state
-    (rank, size), store = place, dist.distributed_c10d._get_default_store()
+    (rank, size), store = place, process_group_store()
     try:
         if rank:
             _leave(store, f"{prefix}/{rank}", msgspec.json.encode(state))

@@ -16,6 +16,11 @@ def process_group_place() -> tuple[int, int] | None:
     return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else None
 
 
+def process_group_store() -> Any:
+    """Torch has no public call for this."""
+    return dist.distributed_c10d._get_default_store()
+
+
 def _variable(name: str) -> int | None:
     text = os.environ.get(name, "").strip()
     if text and not text.isdigit():
