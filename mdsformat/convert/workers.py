@@ -1,5 +1,7 @@
 """Running tasks here, on a pool of processes, or on the caller's executor."""
 
+import gc
+import importlib
 import os
 import pickle
 import threading
@@ -44,15 +46,27 @@ def blamed(place: str, error: Exception) -> MDSError:
     return TaskError(f"{place}: {type(error).__name__}: {error}")
 
 
-def _follow_parent(parent: int) -> None:
-    """A worker would otherwise outlive a parent that was killed."""
-
-    def watch() -> None:
+def _start_worker(parent: int) -> None:
+    def follow_parent() -> None:
+        """A worker would otherwise outlive a parent that was killed."""
         while os.getppid() == parent:
             time.sleep(0.2)
         os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=follow_parent, daemon=True).start()
+    # The collector need not walk the libraries: as they load, after the first task and at exit.
+    gc.disable()
+    importlib.import_module("mdsformat.convert.partitions")
+    gc.freeze()
+    gc.enable()
+
+
+def _new_pool(count: int) -> Any:
+    import loky
+
+    # In each worker, NumPy would otherwise keep a thread spinning on every other core for its first 0.1 s.
+    env = {"OPENBLAS_THREAD_TIMEOUT": os.environ.get("OPENBLAS_THREAD_TIMEOUT", "20")}
+    return loky.ProcessPoolExecutor(count, initializer=_start_worker, initargs=(os.getpid(),), env=env)
 
 
 class Workers:
@@ -80,8 +94,7 @@ class Workers:
             import loky  # 50 ms that a small job need not pay
 
             if (count := min(self._count or loky.cpu_count(), tasks)) > 1:
-                self._pool = loky.ProcessPoolExecutor(count, initializer=_follow_parent, initargs=(os.getpid(),))
-                self._executor = self._pool
+                self._executor = self._pool = _new_pool(count)
         return self._executor
 
     def run[T](self, tasks: Sequence[Callable[[], T]], tick: Callable[[], object] = lambda: None) -> list[T]:

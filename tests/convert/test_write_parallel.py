@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import os
 import sys
@@ -47,6 +48,16 @@ def test_the_dataset_does_not_depend_on_the_workers(tmp_path, how):
     merge_index(tmp_path)
     rebuild_index(tmp_path, overwrite=True)
     assert stored_ids(tmp_path) == list(range(120))
+
+
+def test_workers_collect_garbage_and_keep_the_environment(tmp_path, monkeypatch):
+    def settings(_):
+        return {"collects": gc.isenabled(), "timeout": os.environ["OPENBLAS_THREAD_TIMEOUT"], "own": os.environ["OWN"]}
+
+    monkeypatch.setenv("OPENBLAS_THREAD_TIMEOUT", "9")
+    monkeypatch.setenv("OWN", "kept")
+    write_parallel(range(2), settings, out=tmp_path, num_workers=2)
+    assert list(RandomAccessDataset(tmp_path)) == [{"collects": True, "timeout": "9", "own": "kept"}] * 2
 
 
 def test_many_small_inputs_share_shards(tmp_path):
