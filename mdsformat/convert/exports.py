@@ -79,15 +79,16 @@ def json_line(row: Mapping[str, Any]) -> bytes:
         return Json().encode(_as_text(row))
 
 
-def _json_lines(batch: Batch) -> list[bytes]:
+def _json_lines(batch: Batch) -> bytes:
+    """The last line has no end."""
     rows, lines = list(batch.rows()), list[bytes]()
     with suppress(TypeError, ValueError):
-        return Json().encode_many(rows)
+        return Json().encode_lines(rows)[0][:-1]
     try:
         lines.extend(map(json_line, rows))
     except (TypeError, ValueError, RecursionError) as error:
         raise EncodeError(f"{batch.where(len(lines))}: {error}") from error
-    return lines
+    return b"\n".join(lines)
 
 
 def write_json(batches: Iterable[Batch], file: BinaryIO, name: str) -> None:
@@ -100,7 +101,7 @@ def write_json(batches: Iterable[Batch], file: BinaryIO, name: str) -> None:
         between, before = b",\n" if is_array else b"\n", b"\n" * is_array
         for batch in batches:
             if batch.length:
-                out.write(before + between.join(_json_lines(batch)))
+                out.write(before + _json_lines(batch).replace(b"\n", between))
                 before = between
         out.write(b"\n]\n" if is_array else b"\n" * (before == between))
 

@@ -4,20 +4,23 @@ orjson and msgspec do the common case. What they would alter or refuse (NaN, hug
 values) goes through the standard library, which is slow and exact.
 """
 
+import io
 import json
 import re
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import msgspec
 import numpy as np
 import orjson
+from numpy.typing import NDArray
 
 from mdsformat.encodings.base import MAX_DEPTH, Encoding, describe
 from mdsformat.encodings.numbers import int_to_text, text_to_int
 
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
-_fast_decode = msgspec.json.Decoder().decode
+_fast_decode, _decode_lines = msgspec.json.Decoder().decode, msgspec.json.Decoder().decode_lines
 EXACT_DECODER = json.JSONDecoder(parse_int=text_to_int)
 
 
@@ -50,22 +53,27 @@ class Json(Encoding):
     light = True
 
     def encode(self, value: Any) -> bytes:
+        return bytes(memoryview(self.encode_untrimmed(value)))
+
+    def encode_untrimmed(self, value: Any) -> bytes:
+        """The result must not be kept: orjson leaves it at least 4 KB of memory, however short it is."""
         if type(value) is np.ndarray and value.dtype.kind not in "mM":
             value = value.tolist()
         try:
             data = orjson.dumps(value)
-            if orjson.loads(data) == value:
+            if _fast_decode(data) == value:
                 return data
         except TypeError, ValueError:
             pass
         return _exact_text(value).encode()
 
-    def encode_many(self, values: list[Any]) -> list[bytes]:
-        """Raise `TypeError` or `ValueError` if any value needs the plain form."""
-        items = list(map(orjson.dumps, values))
-        if type(values) is not Parsed and orjson.loads(b"[%b]" % b",".join(items)) != values:
+    def encode_lines(self, values: list[Any]) -> tuple[bytes, NDArray[np.int64]]:
+        """Return a line for each value, and their lengths. Raise `TypeError` or `ValueError` if any needs `encode`."""
+        lines, out = map(orjson.dumps, values, repeat(None), repeat(orjson.OPT_APPEND_NEWLINE)), io.BytesIO()
+        lengths = np.fromiter(map(out.write, lines), np.int64, len(values))
+        if type(values) is not Parsed and _decode_lines(out.getvalue()) != values:
             raise ValueError
-        return items
+        return out.getvalue(), lengths
 
     def decode(self, data: bytes) -> Any:
         try:

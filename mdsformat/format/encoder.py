@@ -6,10 +6,14 @@ from functools import cached_property
 from typing import Any, SupportsIndex
 
 from mdsformat.encodings.containers import encoder_of
+from mdsformat.encodings.json import Json
 from mdsformat.encodings.registry import get_encoding, stored_name
 from mdsformat.encodings.text import Str
 from mdsformat.errors import ConfigError, EncodeError, MissingExtraError
 from mdsformat.format import unrolled
+
+# For a field that is copied into its sample at once. `str.encode` refuses what `Str` does, in worse words.
+_QUICK: dict[type, Callable[[Any], bytes]] = {Str: str.encode, Json: Json().encode_untrimmed}
 
 
 class SampleEncoder:
@@ -38,8 +42,7 @@ class SampleEncoder:
     @cached_property
     def encode(self) -> Callable[[Mapping[str, Any], SupportsIndex], bytes]:
         """Given `sample, number`, return the sample as a shard stores it. `number` is read only for an error."""
-        # `str.encode` refuses what `Str` does, without a Python call. Only its errors are worded worse.
-        quick = [str.encode if type(own) is Str else encode for own, encode in zip(self.encodings, self.encoders)]
+        quick = [_QUICK.get(type(own), encode) for own, encode in zip(self.encodings, self.encoders)]
         return unrolled.encoder(list(zip(self.names, quick, self.sizes)), self._explain)
 
     def _explain(self, sample: Any, place: SupportsIndex, column: int, error: Exception) -> Exception:

@@ -56,7 +56,10 @@ def _from_list(encoding: Encoding, values: Any) -> Field | None:
         return _from_numpy(encoding, np.array(values, kinds.pop()))
     if type(encoding) is text.Str:
         return from_bytes(list(map(str.encode, values)), None)
-    return from_bytes(encoding.encode_many(values), None) if type(encoding) is Json else None
+    if type(encoding) is not Json:
+        return None
+    lines, lengths = encoding.encode_lines(values)
+    return arrow.binary_array(lines.replace(b"\n", b""), arrow.offsets_of(lengths - 1))
 
 
 def _from_numpy(encoding: Encoding, values: NDArray[Any]) -> Field | None:

@@ -1,4 +1,5 @@
 import itertools
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -84,3 +85,18 @@ def test_a_bad_value_is_named_and_none_of_its_batch_is_written(tmp_path, column)
 def test_columns_of_unequal_length_are_refused(tmp_path):
     with MDSWriter(columns={"x": "int", "y": "int"}, out=tmp_path) as writer, pytest.raises(EncodeError, match="has 1"):
         writer.write_batch({"x": [1, 2], "y": [1]})
+
+
+@pytest.mark.parametrize(
+    ("encoding", "column"),
+    [("json", [[1]] * 5000), ("json", [float("inf")] + [[1]] * 5000), ("list[json]", [[[1]] * 5000])],
+    ids=["at once", "one by one", "in one list"],
+)
+def test_short_json_values_take_little_memory(tmp_path, encoding, column):
+    with MDSWriter(columns={"x": encoding}, out=tmp_path) as writer:
+        tracemalloc.start()
+        writer.write_batch({"x": column})
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 5000 * 500
+    assert [sample["x"] for sample in RandomAccessDataset(tmp_path)] == column
