@@ -15,6 +15,7 @@ from mdsformat.convert.sources.piece import Piece, Request
 from mdsformat.convert.workers import Shipped, blamed
 from mdsformat.encodings.numbers import Scalar
 from mdsformat.errors import ConfigError, EncodeError
+from mdsformat.format.allocator import keep_freed_memory
 from mdsformat.format.encoder import SampleEncoder
 
 
@@ -45,6 +46,7 @@ class Partition:
 
     def as_read(self) -> Iterator[Batch]:
         wanted, extra = self.request.columns, self.filename_column
+        keep_freed_memory()
         for piece in self.pieces:
             for batch in piece.batches(wanted):
                 for name in self.request.named:

@@ -160,6 +160,14 @@ def test_json_is_read_whole_wherever_it_is_cut(tmp_path_factory, texts, size, ar
         assert list(read(saved(tmp_path_factory.mktemp("cut"), "a.json", text), blocksize=size)) == samples
 
 
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.jsonl.zst"])
+def test_a_refused_value_is_named_by_its_line_in_any_block(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(json_source, "_BLOCK", 64)
+    path = saved(tmp_path, name, '{"a": 1}\n\n' * 50 + '{"a": 300}\n' + '{"a": 1}\n' * 50)
+    with pytest.raises(EncodeError, match=r"line 101: column 'a' \(int8\)"):
+        read(path, blocksize=400).to_mds(tmp_path / "out", columns={"a": "int8"}, num_workers=1)
+
+
 def test_fields_that_disagree_become_json_or_can_be_left_out(tmp_path):
     saved(tmp_path, "in/2.jsonl", '{"id": 1, "x": 1, "y": NaN}\n')
     saved(tmp_path, "in/sub/10.jsonl", '{"id": 2, "x": {"a": "\\ud800"}, "z": []}\n')

@@ -93,15 +93,21 @@ class _Lines(Piece):
 
     def batches(self, columns: tuple[str, ...] | None) -> Iterator[Batch]:
         with self.file.open() as data:
-            at = self.start
+            # One buffer serves every block, and takes the end of its last line without a copy.
+            at, block = self.start, bytearray()
             if at:
                 data.seek(at - 1)
                 at += len(self._rest_of_line(data, at)) - 1
-            while at < self.stop and (block := data.read(min(_BLOCK, self.stop - at))):
+            while at < self.stop:
+                # A small file is spared the clearing of a whole block.
+                block.resize(min(_BLOCK, self.stop - at, self.size + at + 1))
+                block.resize(data.readinto(block))  # type: ignore[attr-defined]
+                if not block:
+                    return
                 if not block.endswith(b"\n"):
                     block += self._rest_of_line(data, at + len(block))
                 if rows := self._parse(block, at):
-                    yield Batch.of_rows(rows, partial(self._where, block, at), columns)
+                    yield Batch.of_rows(rows, partial(self._where, at, len(block)), columns)
                 at += len(block)
 
     def _rest_of_line(self, data: BinaryIO, at: int) -> bytes:
@@ -109,7 +115,7 @@ class _Lines(Piece):
             raise _bad(self.file, self._line_at(at), _TOO_LONG)
         return rest
 
-    def _parse(self, block: bytes, at: int) -> list[dict[str, Any]]:
+    def _parse(self, block: bytearray, at: int) -> list[dict[str, Any]]:
         with suppress(msgspec.MsgspecError, RecursionError, UnicodeError):
             return Parsed(_decode_lines(block))
         rows = []
@@ -122,8 +128,10 @@ class _Lines(Piece):
                 raise _bad(self.file, self._line_at(at) + number, error) from None
         return rows
 
-    def _where(self, block: bytes, at: int, row: int) -> str:
-        numbers = [number for number, _ in _filled_lines(block)]
+    def _where(self, at: int, size: int, row: int) -> str:
+        with self.file.open() as data:
+            data.seek(at)
+            numbers = [number for number, _ in _filled_lines(data.read(size))]
         return f"{self.file}, line {self._line_at(at) + numbers[min(row, len(numbers) - 1)]}"
 
     def _line_at(self, offset: int) -> int:
@@ -132,8 +140,9 @@ class _Lines(Piece):
             return 1 + sum(data.read(min(_BLOCK, offset - at)).count(b"\n") for at in range(0, offset, _BLOCK))
 
 
-def _filled_lines(block: bytes) -> list[tuple[int, bytes]]:
-    return [(number, line) for number, line in enumerate(block.split(b"\n")) if line.removeprefix(_BOM).strip()]
+def _filled_lines(block: bytes | bytearray) -> list[tuple[int, bytes]]:
+    lines = enumerate(bytes(block).split(b"\n"))
+    return [(number, line) for number, line in lines if line.removeprefix(_BOM).strip()]
 
 
 class _Values:
