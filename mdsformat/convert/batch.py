@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any
@@ -10,18 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mdsformat.convert.sizes import check_gaps, gap_runs, slices
 from mdsformat.encodings.json import Json, Parsed
 from mdsformat.errors import EncodeError, MDSError
 from mdsformat.writing import arrow_values as arrow
 from mdsformat.writing.batches import columns_of, normalise
-
-# Large enough to spread the cost of each call, and small enough not to matter beside a shard.
-BATCH_BYTES = 1 << 22
-_BATCH_ROWS = 1 << 16
-
-
-def rows_per_batch(rows: int, size: int) -> int:
-    return max(min(BATCH_BYTES * rows // max(size, 1), _BATCH_ROWS), 1)
 
 
 @dataclass
@@ -35,6 +28,8 @@ class Batch:
     """The Arrow types that columns had at their source."""
     absent: set[str] = field(default_factory=set)
     """Columns that were asked for and that no row has, filled with None."""
+    gaps: int = 0
+    """How many of the columns even the fullest row lacks."""
 
     @classmethod
     def of_table(cls, table: Any, where: Callable[[int], str], wanted: Collection[str] | None = None) -> Batch:
@@ -70,15 +65,34 @@ class Batch:
     @classmethod
     def of_rows(
         cls, rows: Sequence[Mapping[str, Any]], where: Callable[[int], str], wanted: Collection[str] | None
-    ) -> Batch:
+    ) -> Iterable[Batch]:
         """A field that only some rows have is None in the others."""
         column = Parsed if type(rows) is Parsed else list
         if wanted is not None or len(set(map(len, rows))) == 1:
             with suppress(KeyError):
-                return cls({name: column(map(itemgetter(name), rows)) for name in wanted or rows[0]}, len(rows), where)
+                columns = {name: column(map(itemgetter(name), rows)) for name in wanted or rows[0]}
+                return [cls(columns, len(rows), where)]
         names = dict.fromkeys(chain.from_iterable(rows))
         chosen = [name for name in (names if wanted is None else wanted) if name in names]
-        return cls({name: column([row.get(name) for row in rows]) for name in chosen}, len(rows), where)
+        whole = cls({}, len(rows), where, gaps=len(names) - max(map(len, rows)) if wanted is None else 0)
+        try:
+            check_gaps(whole.gaps)
+        except EncodeError as error:
+            raise EncodeError(f"{where(0)} and after: {error}") from None
+        return (
+            whole._run(run, {name: column([row.get(name) for row in rows[run]]) for name in chosen})
+            for run in gap_runs(len(rows), len(chosen))
+        )
+
+    def runs(self, gaps: int) -> Iterable[Batch]:
+        """Cut it, if need be, so that `gaps` more columns of None take little memory."""
+        if len(runs := gap_runs(self.length, gaps)) == 1:
+            return [self]
+        return (self._run(run, {name: _part(own, run) for name, own in self.columns.items()}) for run in runs)
+
+    def _run(self, run: slice, columns: dict[str, Any]) -> Batch:
+        where = self.where
+        return replace(self, columns=columns, length=run.stop - run.start, where=lambda row: where(run.start + row))
 
     def values(self, name: str) -> list[Any]:
         """Return a column as Python values."""
@@ -99,21 +113,17 @@ class Batch:
         return EncodeError(f"{self.where(error.sample or 0 if row is None else row)}: {reason}")
 
 
+def _part(column: Any, run: slice) -> Any:
+    """A list keeps its type, which says what its values are."""
+    return type(column)(column[run]) if isinstance(column, list) else column[run]
+
+
 def counting_from(place: str, first: int) -> Callable[[int], str]:
     return lambda row: f"{place}, row {first + row}"
 
 
 def on_lines(place: str, lines: Sequence[int]) -> Callable[[int], str]:
     return lambda row: f"{place}, line {lines[row]}"
-
-
-def slices(table: Any) -> Iterator[Any]:
-    """Cut an Arrow table or a pandas frame into batches."""
-    is_pandas = hasattr(table, "iloc")
-    head = table.iloc[:100] if is_pandas else table
-    step = rows_per_batch(len(head), int(head.memory_usage(deep=True).sum()) if is_pandas else head.nbytes)
-    for at in range(0, len(table), step):
-        yield table.iloc[at : at + step] if is_pandas else table.slice(at, step)
 
 
 def _with_index(frame: Any) -> Any:

@@ -11,9 +11,10 @@ from typing import Any
 import pyarrow as pa
 
 from mdsformat.convert import clusters
-from mdsformat.convert.batch import frame_batches, rows_per_batch, slices
+from mdsformat.convert.batch import frame_batches
 from mdsformat.convert.part_writer import Part, PartWriter, Schema, Target
 from mdsformat.convert.partitions import PartitionedWrite
+from mdsformat.convert.sizes import rows_per_batch, slices
 from mdsformat.convert.tables import to_frame
 from mdsformat.convert.workers import Shipped, Workers, blamed
 from mdsformat.errors import ConfigError

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from mdsformat.convert.batch import Batch
 from mdsformat.convert.kinds import Kind, Kinds, join_all, kind_of_column, kind_of_value
+from mdsformat.convert.sizes import check_gaps
 from mdsformat.encodings import registry
 from mdsformat.encodings.base import Buffer, describe
 from mdsformat.errors import EncodeError
@@ -99,14 +100,22 @@ class PartWriter:
         self._kinds: Kinds | None = None
         self._signatures: set[tuple[Any, ...]] = set()
         self._seen: set[str] = set()
+        self._widest = 0
 
     def write_batch(self, batch: Batch) -> None:
         if not batch.length:
             return
         self.saw(batch)
         try:
-            self._infer(batch.columns, lambda name, values: kind_of_column(values, batch.types.get(name)))
-            nulls = [None] * batch.length
+            self._infer(batch.columns, lambda name, values: kind_of_column(values, batch.types.get(name)), batch.gaps)
+        except EncodeError as error:
+            raise batch.located(error) from error.__cause__
+        for run in batch.runs(len(self._columns.keys() - batch.columns.keys())):
+            self._write_filled(run)
+
+    def _write_filled(self, batch: Batch) -> None:
+        nulls = [None] * batch.length
+        try:
             encoded = self._widening(lambda encoder: EncodedBatch(encoder, self._filled(batch.columns, nulls), 0))
             sink = self._open(self._layout)
             sink.check_fits(*encoded.longest)
@@ -152,7 +161,7 @@ class PartWriter:
     def _filled(self, columns: Mapping[str, Any], missing: Any) -> dict[str, Any]:
         return {name: columns.get(name, missing) for name in self._columns}
 
-    def _infer(self, columns: Mapping[str, Any], kind_of: Callable[[str, Any], Kind]) -> None:
+    def _infer(self, columns: Mapping[str, Any], kind_of: Callable[[str, Any], Kind], gaps: int = 0) -> None:
         found = {}
         for name in () if self._schema.closed else columns:
             try:
@@ -160,7 +169,10 @@ class PartWriter:
                     found[name] = kind_of(name, columns[name])
             except TypeError as error:
                 raise EncodeError(f"column {name!r}: {error}") from None
-        self._choose(found if self._kinds is None else join_all([self._kinds, found]))
+        kinds = found if self._kinds is None else join_all([self._kinds, found])
+        self._widest = max(self._widest, len(found) - gaps)
+        check_gaps(len(kinds) - self._widest)
+        self._choose(kinds)
 
     def _choose(self, kinds: Kinds) -> None:
         self._kinds, columns = kinds, self._schema.columns(kinds)

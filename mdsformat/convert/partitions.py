@@ -13,6 +13,7 @@ import numpy as np
 from mdsformat.convert.batch import Batch, counting_from
 from mdsformat.convert.kinds import join_all
 from mdsformat.convert.part_writer import DONE, Part, PartWriter, Schema, Target, Work
+from mdsformat.convert.sizes import check_gaps
 from mdsformat.convert.sources.mds import arrow_extras, fetch_shard
 from mdsformat.errors import ConfigError, ExistsError, MDSError, TaskError
 from mdsformat.format.decoder import SampleDecoder
@@ -187,6 +188,7 @@ class PartitionedWrite:
         if parts:
             check_found([*schema.declared, *wanted], set().union(*(part.seen for part in parts)))
         if kinds := join_all(part.kinds for part in parts):
+            check_gaps(len(kinds) - max(len(part.kinds) for part in parts))
             parts = self._even_out(parts, Schema(schema.columns(kinds), True), engine)
             extras = arrow_extras(kinds)
         entries = [info.under(str(part.name)) for part in parts for info in part.shards]

@@ -81,7 +81,7 @@ class _Whole(Piece):
             return
         with open_text(self.file, self.encoding) as text:
             for rows, lines in _Values(self.file, text).blocks():
-                yield Batch.of_rows(rows, on_lines(str(self.file), lines), columns)
+                yield from Batch.of_rows(rows, on_lines(str(self.file), lines), columns)
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class _Lines(Piece):
                 if not block.endswith(b"\n"):
                     block += self._rest_of_line(data, at + len(block))
                 if rows := self._parse(block, at):
-                    yield Batch.of_rows(rows, partial(self._where, at, len(block)), columns)
+                    yield from Batch.of_rows(rows, partial(self._where, at, len(block)), columns)
                 at += len(block)
 
     def _rest_of_line(self, data: BinaryIO, at: int) -> bytes:

@@ -12,7 +12,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mdsformat.convert.batch import Batch, counting_from, rows_per_batch
+from mdsformat.convert.batch import Batch, counting_from
+from mdsformat.convert.sizes import HEAD_ROWS, rows_like, rows_per_batch
 from mdsformat.convert.sources import csv_cells
 from mdsformat.convert.sources.files import File
 from mdsformat.convert.sources.piece import Format, Piece, Request
@@ -22,6 +23,8 @@ from mdsformat.format import hashes
 
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _PANDAS_INDEX = "__index_level_0__"
+# Batches of this many rows are not worth reading a page twice for.
+_FEW_ROWS = 1024
 
 
 @contextmanager
@@ -44,6 +47,17 @@ def _named_ranges(opened: Any) -> dict[str, range]:
         if isinstance(index, dict) and index.get("name") not in (None, *schema.names)
     }
     return {name: values for name, values in found.items() if len(values) == opened.metadata.num_rows}
+
+
+def _batch_sizes(opened: Any, numbers: range, names: list[str]) -> list[int]:
+    """Return the rows to read at a time from each group. Its size in the file counts a repeated value only once."""
+    groups = map(opened.metadata.row_group, numbers)
+    sizes = [min(rows_per_batch(own.num_rows, own.total_byte_size), own.num_rows or 1) for own in groups]
+    if max(sizes) <= _FEW_ROWS:
+        return sizes
+    head = next(opened.iter_batches(HEAD_ROWS, [numbers[sizes.index(max(sizes))]], names, use_threads=False), None)
+    most = _FEW_ROWS if head is None else max(rows_like(head), _FEW_ROWS)
+    return [min(size, most) for size in sizes]
 
 
 def _folder_values(files: Sequence[File]) -> list[dict[str, Any]]:
@@ -99,9 +113,7 @@ class _RowGroups(Piece):
             names = self._needed(opened.schema_arrow, columns)
             ranges = _named_ranges(opened)
             first = sum(opened.metadata.row_group(n).num_rows for n in range(self.groups.start))
-            for number in self.groups:
-                group = opened.metadata.row_group(number)
-                size = rows_per_batch(group.num_rows, group.total_byte_size)
+            for number, size in zip(self.groups, _batch_sizes(opened, self.groups, names)):
                 for table in opened.iter_batches(size, [number], names, use_threads=False):
                     for name, values in ranges.items():
                         table = table.append_column(name, pa.array(values[first : first + len(table)], pa.int64()))

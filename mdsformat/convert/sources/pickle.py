@@ -38,7 +38,8 @@ class _Pickles(Piece):
                     yield from frame_batches([value], str(self.file), columns, first)
                 elif isinstance(value, list) and all(map(_is_sample, value)):
                     for at in range(0, len(value), _ROWS):
-                        yield Batch.of_rows(value[at : at + _ROWS], counting_from(str(self.file), first + at), columns)
+                        where = counting_from(str(self.file), first + at)
+                        yield from Batch.of_rows(value[at : at + _ROWS], where, columns)
                 else:
                     raise CorruptDataError(
                         f"{self.file}: holds {describe(value)}, not a frame or a list of dicts with string keys"
