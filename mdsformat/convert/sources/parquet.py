@@ -53,7 +53,8 @@ def _batch_sizes(opened: Any, numbers: range, names: list[str]) -> list[int]:
     """Return the rows to read at a time from each group. Its size in the file counts a repeated value only once."""
     groups = map(opened.metadata.row_group, numbers)
     sizes = [min(rows_per_batch(own.num_rows, own.total_byte_size), own.num_rows or 1) for own in groups]
-    if max(sizes) <= _FEW_ROWS:
+    varying = {field.name for field in opened.schema_arrow if not pa.types.is_primitive(field.type)}
+    if max(sizes) <= _FEW_ROWS or not (names := [name for name in names if name in varying]):
         return sizes
     head = next(opened.iter_batches(HEAD_ROWS, [numbers[sizes.index(max(sizes))]], names, use_threads=False), None)
     most = _FEW_ROWS if head is None else max(rows_like(head), _FEW_ROWS)
