@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from statistics import median
 
@@ -18,23 +20,57 @@ from benchmarks.servers import local_spark
 from benchmarks.timing import peak_growth, rate, row, scratch, seconds, table, warm_pages
 from benchmarks.workloads import WORKLOADS
 
-ROUNDS, FILES, LARGEST_OUTPUT = 3, 4, 1400 << 20
+ROUNDS, MORE_ROUNDS, FILES, LARGEST_OUTPUT = 3, 4, 4, 1400 << 20
+# With no checks, hashes or shards.
+PARSE_AND_STORE = """
+import gc, sys, msgspec
+gc.disable()
+with open(sys.argv[1], "wb") as out:
+    for file in (open(path, "rb") for path in sys.argv[2:]):
+        while block := file.read(1 << 20) + file.readline():
+            out.write(msgspec.msgpack.encode(msgspec.json.Decoder().decode_lines(block)))
+"""
 
 
-def versus(name, peer, goal, out, ours, theirs, count, their_count=None):
-    """The peer may get fewer samples, where its speed does not depend on how many."""
+def versus(name, peer, goal, out, ours, theirs, count, their_count=None, best=None):
+    """The peer may get fewer samples, where its speed does not depend on how many. `best` stands in for `ours`."""
 
     def timed(action, samples):
         shutil.rmtree(out, ignore_errors=True)
         warm_pages(Path(out).parent, LARGEST_OUTPUT)
         found = samples / seconds(action)
-        assert sum(1 for _ in Path(out).glob("index.json")) == 1
+        assert action is best or Path(out, "index.json").exists()
         return found
 
-    rounds = [(timed(ours, count), timed(theirs, their_count or count)) for _ in range(ROUNDS)]
-    ratio = median(a / b for a, b in rounds)
-    ours_rate, peer_rate = (rate(median(column)) for column in zip(*rounds))
-    row(name, peer, ours_rate, peer_rate, f"{ratio:.1f}x", f"{goal}x{' missed' * (round(ratio, 1) < goal)}")
+    actions = [(ours, count), (theirs, their_count or count), *[(best, count)] * bool(best)]
+    rounds = [list(starmap(timed, actions)) for _ in range(ROUNDS + MORE_ROUNDS * bool(best))]
+    ratio, at_best = (round(median(each[n] / each[1] for each in rounds), 1) for n in (0, -1))
+    rates = [rate(median(each[n] for each in rounds)) for n in (0, 1)]
+    row(name, peer, *rates, f"{ratio}x", f"{at_best}x" if best else "", f"{goal}x{' missed' * (ratio < goal)}")
+
+
+def two_pythons(code="", arguments=((), ())):
+    """Run `code` in two new interpreters at once, after the imports that any worker needs."""
+    command = [sys.executable, "-c", f"import numpy, pyarrow.compute\n{code}"]
+    processes = [subprocess.Popen([*command, *own]) for own in arguments]
+    assert {process.wait() for process in processes} == {0}
+
+
+def parse_and_store(paths, out):
+    os.makedirs(out)
+    two_pythons(PARSE_AND_STORE, [[f"{out}/{n}", *paths[n::2]] for n in range(2)])
+
+
+def in_halves(paths, out):
+    """What two cores allow: those imports, then two forks that each convert half and share nothing."""
+    two_pythons()
+    fork, halves = multiprocessing.get_context("fork").Process, [mdsformat.read(paths[n::2]) for n in range(2)]
+    forks = [fork(target=partial(half.to_mds, f"{out}/{n}", num_workers=1)) for n, half in enumerate(halves)]
+    for each in forks:
+        each.start()
+    for each in forks:
+        each.join()
+        assert not each.exitcode
 
 
 def write_loop(out, columns, samples):
@@ -98,11 +134,12 @@ def from_lines(root, name, repeats):
     count = FILES * len(samples) * repeats
     one, two = (partial(mdsformat.read(paths).to_mds, out, num_workers=n) for n in (1, 2))
     loop = partial(write_loop, out, workload.columns, partial(lines, few[0]))
-    versus(f"JSONL, {name}", "a mosaicml-streaming loop", 5, out, two, loop, count, len(samples))
+    bare, halves = partial(parse_and_store, paths, out), partial(in_halves, paths, out)
+    versus(f"JSONL, {name}", "a mosaicml-streaming loop", 5, out, two, loop, count, len(samples), best=bare)
     versus(
         f"JSONL, {name}", "litdata's optimize", 2, out, two, partial(optimize, few, out), count, FILES * len(samples)
     )
-    versus(f"JSONL, {name}", "one worker of ours", 1.7, out, two, one, count)
+    versus(f"JSONL, {name}", "one worker of ours", 1.7, out, two, one, count, best=halves)
     shutil.rmtree(f"{root}/all"), shutil.rmtree(f"{root}/few")
 
 
@@ -134,8 +171,7 @@ def at_two_gigabytes(root):
         print(f"{size / 1e9:.1f} GB of JSONL on {workers} of our workers: {peak_growth(convert):.0f} MB at the peak")
     idle = partial(mdsformat.read(save_lines(f"{root}/few", [{"a": 1}], 1), blocksize=1).to_mds, num_workers=2)
     print(f"Starting and ending two workers: {median(seconds(partial(idle, f'{root}/{n}')) for n in range(5)):.2f} s")
-    bare = partial(subprocess.Popen, [sys.executable, "-c", "import numpy, pyarrow.compute"])
-    least = median(seconds(lambda: [process.wait() for process in (bare(), bare())]) for _ in range(5))
+    least = median(seconds(two_pythons) for _ in range(5))
     print(f"Two Pythons that only import NumPy and pyarrow: {least:.2f} s")
     info = partial(
         subprocess.run, [sys.executable, "-m", "mdsformat", "info", f"{root}/out"], capture_output=True, check=True
@@ -144,7 +180,7 @@ def at_two_gigabytes(root):
 
 
 def main():
-    table("Source", "Against", "mdsformat", "Peer", "Ratio", "Goal")
+    table("Source", "Against", "mdsformat", "Peer", "Ratio", "At best", "Goal")
     with scratch() as root:
         for name in ("JSON lists", "16 scalars"):
             from_tables(root, name)
