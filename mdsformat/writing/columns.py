@@ -47,7 +47,7 @@ def encode_column(encoding: Encoding, values: Any) -> Field | None:
         if type(values) is np.ndarray:
             return _from_numpy(encoding, values)
         return _from_arrow(encoding, values) if isinstance(values, pa.Array) else _from_list(encoding, values)
-    except NotPlainError, ValueError, TypeError, OverflowError:
+    except NotPlainError, ValueError, TypeError, OverflowError, RecursionError:
         return None
 
 

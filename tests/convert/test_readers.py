@@ -168,6 +168,12 @@ def test_a_refused_value_is_named_by_its_line_in_any_block(tmp_path, monkeypatch
         read(path, blocksize=400).to_mds(tmp_path / "out", columns={"a": "int8"}, num_workers=1)
 
 
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.jsonl.zst"])
+def test_a_small_file_has_all_fields_in_every_sample_however_well_it_packs(tmp_path, name):
+    path = saved(tmp_path, name, (json.dumps({"text": "x" * 500}) + "\n") * 30 + '{"text": "", "late": 1}')
+    assert [sample["late"] for sample in read(path)] == [None] * 30 + [1]
+
+
 def test_fields_that_disagree_become_json_or_can_be_left_out(tmp_path):
     saved(tmp_path, "in/2.jsonl", '{"id": 1, "x": 1, "y": NaN}\n')
     saved(tmp_path, "in/sub/10.jsonl", '{"id": 2, "x": {"a": "\\ud800"}, "z": []}\n')

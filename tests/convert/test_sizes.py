@@ -54,6 +54,21 @@ def test_a_slice_does_not_count_what_only_other_rows_use(kind):
     assert 1000 < sizes.rows_like(part) < 1100
 
 
+@pytest.mark.parametrize("as_pandas", [False, True])
+def test_categories_are_not_judged_by_the_first_rows(as_pandas):
+    texts = pa.array(["short"] * 100 + [f"{number:4000}" for number in range(ROWS)])
+    table = pa.table({"a": texts.dictionary_encode()})
+    assert 1000 < sizes.rows_like(table.to_pandas() if as_pandas else table) < 1100
+
+
+def test_a_dictionary_that_is_not_stored_is_not_spelled_out(tmp_path):
+    codes = pa.array(range(50), pa.int8())
+    chunks = [pa.DictionaryArray.from_arrays(codes, [f"{letter}{n}" for n in range(100)]) for letter in "ab"]
+    table = pa.table({"id": range(100), "unwanted": pa.chunked_array(chunks)})
+    dataframe_to_mds(table, mds_kwargs={"out": tmp_path, "columns": {"id": "int"}})
+    assert list(RandomAccessDataset(tmp_path)) == [{"id": n} for n in range(100)]
+
+
 def test_fields_that_most_samples_lack_are_filled_a_few_rows_at_a_time(tmp_path, batches, monkeypatch):
     monkeypatch.setattr(sizes, "_BATCH_GAPS", 100)
     sparse, narrow = [{f"k{n % 10}": n} for n in range(45)], [{"k0": n} for n in range(45)]

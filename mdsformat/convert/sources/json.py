@@ -77,7 +77,8 @@ class _Whole(Piece):
 
     def batches(self, columns: tuple[str, ...] | None) -> Iterator[Batch]:
         if self.encoding == _UTF8 and _has_lines(self.file):
-            yield from _Lines(self.file, self.size, 0, 1 << 62).batches(columns)
+            known = 0 if codec_of(self.file.name) else self.size
+            yield from _Lines(self.file, self.size, 0, known or 1 << 62).batches(columns)
             return
         with open_text(self.file, self.encoding) as text:
             for rows, lines in _Values(self.file, text).blocks():
@@ -99,8 +100,7 @@ class _Lines(Piece):
                 data.seek(at - 1)
                 at += len(self._rest_of_line(data, at)) - 1
             while at < self.stop:
-                # A small file is spared the clearing of a whole block.
-                block.resize(min(_BLOCK, self.stop - at, self.size + at + 1))
+                block.resize(min(_BLOCK, self.stop - at))
                 block.resize(data.readinto(block))  # type: ignore[attr-defined]
                 if not block:
                     return
