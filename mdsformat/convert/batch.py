@@ -79,10 +79,12 @@ class Batch:
             check_gaps(whole.gaps)
         except EncodeError as error:
             raise EncodeError(f"{where(0)} and after: {error}") from None
-        return (
-            whole._run(run, {name: column([row.get(name) for row in rows[run]]) for name in chosen})
-            for run in gap_runs(len(rows), len(chosen))
-        )
+
+        def filled(run: slice) -> Batch:
+            some = rows[run]
+            return whole._run(run, {name: column([row.get(name) for row in some]) for name in chosen})
+
+        return map(filled, gap_runs(len(rows), len(chosen)))
 
     def runs(self, gaps: int) -> Iterable[Batch]:
         """Cut it, if need be, so that `gaps` more columns of None take little memory."""
